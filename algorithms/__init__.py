@@ -1,0 +1,1 @@
+"""Imaging as per-PE programs."""

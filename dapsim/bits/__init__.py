@@ -1,0 +1,1 @@
+"""The bit engine: runs microcode on packed bit planes."""

@@ -1,0 +1,205 @@
+"""The one intermediate form. Costs, microcode and fused loops all start from it.
+
+Every value is assigned once. A value is a scalar (shape `()`), a plane `(rows, cols)` or a stack
+`(depth, rows, cols)`. An axis of length 1 broadcasts, as in NumPy; a scalar counts as 1x1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dapsim.dtypes import DType
+
+DEPTH, ROW, COL = -1, 0, 1  # the axes that `index` and `update` name
+
+NUMBER = ("int", "uint", "float")
+INTEGER = ("int", "uint")
+BITS = ("bool", "int", "uint")
+FLOAT = ("float",)
+WORD = ("bool", *NUMBER)
+ANY = (*WORD, "route")
+
+
+class Signature(NamedTuple):
+    kinds: tuple[str, ...]  # the word kinds that the operation works on
+    meaning: str
+
+
+# These work on each element alone, and broadcast their operands. Operands share one word type.
+ELEMENTWISE = {
+    "add": Signature(NUMBER, "a + b"),
+    "sub": Signature(NUMBER, "a - b"),
+    "mul": Signature(NUMBER, "a * b"),
+    "div": Signature(FLOAT, "a / b"),
+    "floordiv": Signature(INTEGER, "a // b, rounded down; 0 where b is 0"),
+    "mod": Signature(INTEGER, "a % b, with the sign of b; 0 where b is 0"),
+    "min": Signature(NUMBER, "b where b < a, else a"),
+    "max": Signature(NUMBER, "b where a < b, else a"),
+    "neg": Signature(NUMBER, "-a"),
+    "abs": Signature(NUMBER, "|a|"),
+    "sqrt": Signature(FLOAT, "the square root"),
+    "log": Signature(FLOAT, "the natural logarithm"),
+    "exp": Signature(FLOAT, "e ** a"),
+    "and": Signature(BITS, "a & b"),
+    "or": Signature(BITS, "a | b"),
+    "xor": Signature(BITS, "a ^ b"),
+    "not": Signature(BITS, "~a"),
+    "shl": Signature(INTEGER, "a << attr, with 0 <= attr < bits"),
+    "shr": Signature(INTEGER, "a >> attr, keeping the sign of an int"),
+    "lt": Signature(NUMBER, "a < b, as a bool"),
+    "le": Signature(NUMBER, "a <= b, as a bool"),
+    "eq": Signature(WORD, "a == b, as a bool"),
+    "ne": Signature(WORD, "a != b, as a bool"),
+    "where": Signature(WORD, "(a, b, mask): a where the bool mask holds, else b"),
+    "convert": Signature(
+        WORD,
+        "a in the result's word type: integers wrap; to bool is a != 0; "
+        "float to integer drops the fraction and saturates, and NaN gives 0",
+    ),
+    "broadcast": Signature(WORD, "a, repeated to the result's shape"),
+}
+
+OPERATIONS = ELEMENTWISE | {
+    "const": Signature(WORD, "the scalar attr"),
+    "argument": Signature(WORD, "run-time scalar number attr, sent by the host with each call"),
+    "iota": Signature(INTEGER, "0, 1, 2, ... along axis attr; the other axis has length 1"),
+    "blank": Signature(WORD, "a stack of zeros"),
+    "shift": Signature(
+        WORD, "attr (axis, offset, cyclic): out[i] = a[i + offset]; 0 past a planar edge"
+    ),
+    "move": Signature(
+        WORD,
+        "(a, route): out[i] = a[i + route[i]] along the route's axis; 0 past a planar edge. "
+        "The route has a's shape, or length 1 along its axis",
+    ),
+    "resize": Signature(WORD, "a, cut or padded with zeros at the bottom and right"),
+    "transpose": Signature(WORD, "a with rows and columns exchanged"),
+    "reduce": Signature(
+        WORD,
+        "attr (add | min | max | and | or, axis): an axis shrinks to length 1, and None gives a "
+        "scalar. Sums come in any order. An integer or bool sum has the result's wider type",
+    ),
+    "index": Signature(
+        ANY,
+        "(a, *indices): the part of a at one integer scalar, known to be in range, for each axis "
+        "in attr. DEPTH goes away; ROW or COL shrinks to length 1, and both give a scalar",
+    ),
+    "update": Signature(WORD, "(a, part, *indices): a with what `index` would give replaced"),
+    "loop": Signature(
+        WORD,
+        "(count, *carried): runs the body with (int32 counter, *carried) up to count times. The "
+        "body gives the next carried values and then, if attr is true, a bool scalar that ends "
+        "the loop. The results are the last carried values",
+    ),
+    "activity": Signature(("bool",), "no result and no cost: the simulator tallies a mask"),
+}
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape)) or 'scalar'} {self.dtype}"
+
+    @property
+    def depth(self) -> int:
+        return self.shape[0] if len(self.shape) == 3 else 1
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """Rows and columns."""
+        return (self.shape[-2], self.shape[-1]) if self.shape else (1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    type: Type
+
+
+class Place(NamedTuple):
+    """The line of the user's program that made an operation."""
+
+    file: str
+    line: int
+    section: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    args: tuple[Value, ...]
+    results: tuple[Value, ...]
+    attr: Any
+    place: Place
+    activity: Op | None = None  # the enclosing mask; writes under it are already `where`s
+    body: Block | None = None
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A program or a loop body. A body may also read the values of the blocks around it."""
+
+    params: tuple[Value, ...]
+    ops: tuple[Op, ...]
+    results: tuple[Value, ...]
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation, with those of a loop's body after the loop."""
+        for op in self.ops:
+            yield op
+            if op.body:
+                yield from op.body.walk()
+
+    @cached_property
+    def captures(self) -> tuple[Value, ...]:
+        """The values that this block reads from the blocks around it."""
+        own = {*self.params, *(value for op in self.ops for value in op.results)}
+        used = [*(value for op in self.ops for value in reads(op)), *self.results]
+        return tuple(value for value in dict.fromkeys(used) if value not in own)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph(Block):
+    """A traced program. Its params are in local memory already, and it must not change them."""
+
+    name: str
+
+    @cached_property
+    def producer(self) -> dict[Value, Op]:
+        return {value: op for op in self.walk() for value in op.results}
+
+    def constant(self, value: Value) -> Any:
+        """The number that `value` always holds, or None."""
+        op = self.producer.get(value)
+        return op.attr if op and op.name == "const" else None
+
+    def trips(self, loop: Op) -> int | None:
+        """How often a loop's body runs, or None where that depends on the data."""
+        trips: int | None = None if loop.attr else self.constant(loop.args[0])
+        return trips
+
+    @cached_property
+    def tallied(self) -> tuple[Op, ...]:
+        """What an engine counts as it runs: true elements of masks, and trips of open loops."""
+        return tuple(
+            op
+            for op in self.walk()
+            if op.name == "activity" or (op.name == "loop" and self.trips(op) is None)
+        )
+
+
+def reads(op: Op) -> tuple[Value, ...]:
+    """The values that must be live while `op` runs."""
+    return op.args + op.body.captures if op.body else op.args

@@ -1,0 +1,1 @@
+"""The per-PE language: Python functions, traced into the IR."""

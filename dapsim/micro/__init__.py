@@ -1,0 +1,1 @@
+"""Microcode: what the PEs execute, and so the one source of costs."""
