@@ -1,1 +1,89 @@
-"""A virtual DAP."""
+"""A virtual DAP: write per-PE programs, run them, and count every cycle."""
+
+from dapsim.array import Array, Lazy
+from dapsim.dtypes import (
+    DType,
+    boolean,
+    dtype,
+    float16,
+    float24,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from dapsim.errors import InputError, MemoryFullError, ProgramError
+from dapsim.language.control import Variable, loop, mask, section, until, variable
+from dapsim.language.functions import (
+    clip,
+    coordinates,
+    cumsum,
+    exp,
+    full,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    stack,
+    zeros,
+)
+from dapsim.language.plane import Operand, Plane, where
+from dapsim.language.program import Program, program
+from dapsim.ledger import Ledger
+from dapsim.machine import Machine, load_machine
+from dapsim.routes import route
+
+__all__ = [
+    "Array",
+    "DType",
+    "InputError",
+    "Lazy",
+    "Ledger",
+    "Machine",
+    "MemoryFullError",
+    "Operand",
+    "Plane",
+    "Program",
+    "ProgramError",
+    "Variable",
+    "boolean",
+    "clip",
+    "coordinates",
+    "cumsum",
+    "dtype",
+    "exp",
+    "float16",
+    "float24",
+    "float32",
+    "float64",
+    "full",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "load_machine",
+    "log",
+    "loop",
+    "mask",
+    "maximum",
+    "minimum",
+    "program",
+    "route",
+    "section",
+    "sqrt",
+    "stack",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "until",
+    "variable",
+    "where",
+    "zeros",
+]

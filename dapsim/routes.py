@@ -39,7 +39,7 @@ def control_words(offsets: NDArray[Any], route: RouteType) -> NDArray[np.uint64]
     axis = route.axis - 2
     lines = np.moveaxis(offsets, axis, -1)
     length = lines.shape[-1]
-    flat = lines.ravel()
+    flat = lines.ravel().astype(np.int32)
     line_start, position = np.divmod(np.arange(flat.size), length)
     line_start *= length
     distance = abs(flat)

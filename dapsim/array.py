@@ -1,0 +1,239 @@
+"""The virtual array: loads planes, runs programs on an engine, and keeps the ledger."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dapsim import costs, dtypes
+from dapsim.dtypes import DType, DTypeSpec, RouteType
+from dapsim.engine import CountEngine, Engine, Runner
+from dapsim.errors import InputError, MemoryFullError
+from dapsim.ir import Graph, Type, Value
+from dapsim.language.plane import Plane
+from dapsim.language.program import Call, Program
+from dapsim.language.rules import checked_shape
+from dapsim.language.trace import active, current, misuse, user_line
+from dapsim.language.tree import Form, form
+from dapsim.ledger import Account, Entry, Ledger, Peak, merged, program_entries
+from dapsim.machine import Machine, Mapping, load_machine
+from dapsim.routes import control_words
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+EngineName = Literal["fast", "bits", "count"]
+
+
+class Lazy(NamedTuple):
+    """Host data that is made only if an engine needs it, so that counting cycles stays quick."""
+
+    shape: tuple[int, ...]
+    make: Callable[[], ArrayLike]
+
+
+class _Label(NamedTuple):
+    """All that planes of one origin share."""
+
+    name: str
+    form: Form
+    bits: int
+    transfer_cycles: int
+
+
+class Stored(Plane):
+    """A plane in an array's local memory. It stays there for as long as Python refers to it."""
+
+    def __init__(self, array: Array, label: _Label, handle: Any) -> None:
+        self.array = array
+        self.label = label
+        self.handle = handle
+        self.form = label.form
+        self.type = label.form.detail
+        array._held[label.name] += label.bits
+        array._used += label.bits
+
+    def __del__(self) -> None:
+        self.array._held[self.label.name] -= self.label.bits
+        self.array._used -= self.label.bits
+
+    def __reduce__(self) -> Any:
+        raise misuse("a loaded plane cannot be copied or pickled: use .read()")
+
+    def ir(self) -> Value:
+        current()
+        raise misuse("a program sees only the planes that it is given: pass this one in")
+
+    def read(self) -> NDArray[Any]:
+        if active.get():
+            return super().read()
+        self.array._transfers["read", self.label, user_line()] += 1
+        return self.array._engine.read(self.type, self.handle)
+
+    def __bool__(self) -> bool:
+        return bool(self.read())
+
+
+@dataclass(slots=True)
+class _Prepared:
+    graph: Graph
+    price: costs.Price
+    results: Form
+    labels: list[_Label]
+    runner: Runner
+    calls: int = 0
+
+
+class Array:
+    """One machine, with its local memory and its ledger. Use it from one thread at a time.
+
+    `engine` is "fast" (compiled loops), "bits" (the microcode, bit by bit) or "count" (cycles and
+    memory only, with no data). `threads` limits the fast engine's use of the host's cores.
+    """
+
+    def __init__(
+        self,
+        machine: str | Path | Machine = "dap510",
+        *,
+        mapping: Mapping = "crinkle",
+        engine: EngineName = "fast",
+        threads: int | None = None,
+    ) -> None:
+        for word, choices in ((mapping, get_args(Mapping)), (engine, get_args(EngineName))):
+            if word not in choices:
+                raise InputError(f"{word!r} is not one of {', '.join(choices)}")
+        self.machine = load_machine(machine)
+        self.mapping = mapping
+        self.engine = engine
+        self._engine = self._start_engine(threads)
+        self._prepared: dict[Any, _Prepared] = {}
+        self._transfers: Counter[tuple[str, _Label, tuple[str, int]]] = Counter()
+        self._held: Counter[str] = Counter()
+        self._used = 0
+        self._peak = Peak()
+
+    def _start_engine(self, threads: int | None) -> Engine:
+        # The engines load numba, which counting and the command line's help do without.
+        if self.engine == "fast":
+            from dapsim.fast.engine import FastEngine
+
+            return FastEngine(threads)
+        if self.engine == "bits":
+            from dapsim.bits.engine import BitEngine
+
+            return BitEngine(self.machine, self.mapping)
+        return CountEngine()
+
+    def load(
+        self, data: ArrayLike | Lazy, dtype: DTypeSpec | None = None, name: str | None = None
+    ) -> Plane:
+        """Put a scalar, a row, a plane or a stack in local memory.
+
+        Reals become float32 unless `dtype` says otherwise. `name` appears in memory reports.
+        """
+        if not isinstance(data, Lazy):
+            values = np.asarray(data)
+            data = Lazy(values.shape, lambda: values)
+            dtype = dtype or (None if values.dtype.kind == "f" else values.dtype)
+        type = Type(dtypes.dtype(dtype or dtypes.float32), checked_shape(data.shape))
+        file, line = place = user_line()
+        label = self._label(name or f"the plane loaded at {Path(file).name}:{line}", type)
+        self._reserve(label.bits, [(label.name, label.bits)], f"{label.name} ({type})")
+        make = data.make
+        handle = self._engine.load(type, lambda: _words(make(), type.dtype).reshape(type.shape))
+        self._transfers["load", label, place] += 1
+        return Stored(self, label, handle)
+
+    def run(self, program: Program[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Run a program here, even one that takes no plane."""
+        return self.execute(program, program.gather(args, kwargs))
+
+    def graph(self, program: Program[P, Any], *args: P.args, **kwargs: P.kwargs) -> Graph:
+        """The IR that this call would run."""
+        return program.trace(program.gather(args, kwargs), self.machine.edges).graph
+
+    def execute(self, program: Program[..., R], call: Call) -> R:
+        handles = [plane.handle for plane in call.planes if plane.array is self]
+        if len(handles) < len(call.planes):
+            raise misuse("these planes are on different arrays: .read() one and .load() it here")
+        prepared = self._prepared.get((program, call.forms)) or self._prepare(program, call)
+        if self._used + prepared.price.working_bits > self._peak.bits:
+            self._reserve(prepared.price.working_bits, prepared.price.holders, program.name)
+        results = zip(prepared.labels, prepared.runner(handles, call.scalars), strict=True)
+        prepared.calls += 1
+        result: R = prepared.results.fill(lambda _: Stored(self, *next(results)))
+        return result
+
+    def _prepare(self, program: Program[..., Any], call: Call) -> _Prepared:
+        graph, results = program.trace(call, self.machine.edges)
+        price = costs.price(graph, self.machine, self.mapping)
+        self._reserve(price.working_bits, price.holders, program.name)
+        labels = [self._label(f"a result of {graph.name}", value.type) for value in graph.results]
+        prepared = _Prepared(graph, price, results, labels, self._engine.prepare(graph))
+        self._prepared[program, call.forms] = prepared
+        return prepared
+
+    def _label(self, name: str, type: Type) -> _Label:
+        cycles = costs.transfer_cycles(type, self.machine, self.mapping)
+        return _Label(name, form(Plane, type), costs.footprint(type, self.machine), cycles)
+
+    def _reserve(self, bits: int, holders: Sequence[tuple[str, int]], purpose: str) -> None:
+        """Note the peak of memory use, or refuse what does not fit."""
+        if self._used + bits <= self._peak.bits:
+            return
+        held = self._held.copy()
+        for name, share in holders:
+            held[name] += share
+        peak = Peak(self._used + bits, tuple((+held).most_common()))
+        if peak.bits > self.machine.memory_bits and self.engine != "count":
+            largest = ", ".join(f"{name} ({share:,})" for name, share in peak.holders[:3])
+            raise MemoryFullError(
+                f"{purpose} does not fit: it takes {self.machine.name} to {peak.bits:,} bits per "
+                f"PE, of {self.machine.memory_bits:,}. The largest parts are {largest}. Use a "
+                "machine with more PEs or memory, shorter words, or smaller data"
+            )
+        self._peak = peak
+
+    @property
+    def ledger(self) -> Ledger:
+        """All that the array has done so far."""
+        entries: list[Entry] = []
+        for p in self._prepared.values():
+            entries += program_entries(p.graph, p.price, p.calls, p.runner.tallies.tolist())
+        moved: Counter[str] = Counter()
+        for (direction, label, (file, line)), times in self._transfers.items():
+            type = label.form.detail
+            moved[direction] += times * -(-math.prod(type.shape) * type.dtype.bits // 8)
+            account = Account(direction, "I/O", file, line, f"{type.dtype}.{direction}")
+            cycles = times * label.transfer_cycles
+            slots = label.bits // type.dtype.bits * self.machine.rows * self.machine.cols
+            occupied = cycles * math.prod(type.shape) / slots
+            entries.append(Entry(account, cycles, occupied, occupied))
+        return Ledger(self.machine, merged(entries), self._peak, moved["load"], moved["read"])
+
+
+def _words(data: ArrayLike, dtype: DType) -> NDArray[Any]:
+    """Host data as words, refusing what they would silently change beyond rounding."""
+    values = np.asarray(data)
+    if values.dtype.kind not in "biuf":
+        raise misuse(f"a PE cannot hold {values.dtype} data: load real numbers")
+    words = dtype.cast(values)
+    if dtype.kind == "float":
+        exact = np.isfinite(words).all() or (np.isfinite(words) == np.isfinite(values)).all()
+    else:
+        exact = np.array_equal(words, values)
+    if not exact:
+        raise misuse(
+            f"{dtype} cannot hold these values, which run from {np.nanmin(values)} to "
+            f"{np.nanmax(values)}: load them as a wider type, or scale or round them first"
+        )
+    if isinstance(dtype, RouteType):
+        control_words(np.atleast_2d(words), dtype)
+    return words

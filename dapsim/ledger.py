@@ -1,0 +1,152 @@
+"""The ledger: every cycle that an array has spent, and where."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from dapsim.costs import Kind, Price
+from dapsim.ir import Block, Graph, Op
+from dapsim.machine import Machine
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Account(NamedTuple):
+    """What a group of cycles was spent on."""
+
+    section: str
+    kind: Kind
+    file: str
+    line: int
+    operation: str  # such as "float32.mul"
+    overridden: str | None = None
+
+
+class Entry(NamedTuple):
+    account: Account
+    cycles: int
+    occupied: float  # cycles times the share of PEs that held an element rather than padding
+    useful: float  # the same, less the PEs that a mask had switched off
+
+
+class Peak(NamedTuple):
+    """The most local memory in use at one time, and what filled it, in bits per PE."""
+
+    bits: int = 0
+    holders: tuple[tuple[str, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A statement at one moment. Subtract an earlier one for the cycles in between."""
+
+    machine: Machine
+    entries: tuple[Entry, ...] = ()
+    memory: Peak = field(default_factory=Peak)
+    bytes_loaded: int = 0
+    bytes_read: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return sum(entry.cycles for entry in self.entries)
+
+    @property
+    def seconds(self) -> float:
+        """The time on the real machine."""
+        return self.cycles / self.machine.clock_hz
+
+    @property
+    def fits(self) -> bool:
+        return self.memory.bits <= self.machine.memory_bits
+
+    def by(self, key: Callable[[Account], K]) -> dict[K, int]:
+        """Cycles grouped by any part of their account, largest first."""
+        totals: Counter[K] = Counter()
+        for entry in self.entries:
+            totals[key(entry.account)] += entry.cycles
+        return dict(totals.most_common())
+
+    @property
+    def by_section(self) -> dict[str, int]:
+        return self.by(lambda account: account.section)
+
+    @property
+    def by_kind(self) -> dict[Kind, int]:
+        return self.by(lambda account: account.kind)
+
+    @property
+    def by_line(self) -> dict[tuple[str, int], int]:
+        return self.by(lambda account: (account.file, account.line))
+
+    def __add__(self, other: Ledger) -> Ledger:
+        return self._combined(other, 1)
+
+    def __sub__(self, earlier: Ledger) -> Ledger:
+        return self._combined(earlier, -1)
+
+    def _combined(self, other: Ledger, sign: int) -> Ledger:
+        signed = [Entry(a, sign * c, sign * o, sign * u) for a, c, o, u in other.entries]
+        return replace(
+            self,
+            entries=merged([*self.entries, *signed]),
+            memory=max(self.memory, other.memory),
+            bytes_loaded=self.bytes_loaded + sign * other.bytes_loaded,
+            bytes_read=self.bytes_read + sign * other.bytes_read,
+        )
+
+    def __str__(self) -> str:
+        total, machine = self.cycles, self.machine
+        lines = [
+            f"{total:,} cycles, {self.seconds:.4g} s on {machine.name}; "
+            f"{self.memory.bits:,} of {machine.memory_bits:,} bits per PE"
+        ]
+        width = max(map(len, [*self.by_section, "communication"]))
+        tables: Mapping[str, Iterable[tuple[str, int]]]
+        tables = {"section": self.by_section.items(), "kind": self.by_kind.items()}
+        for title, rows in tables.items():
+            lines.append(f"by {title}")
+            lines += [f"  {name:{width}} {n:15,} {n / total:7.1%}" for name, n in rows]
+        return "\n".join(lines)
+
+
+def merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
+    """One entry for each account that has cycles."""
+    totals: dict[Account, Entry] = {}
+    for account, cycles, occupied, useful in entries:
+        old = totals.get(account) or Entry(account, 0, 0, 0)
+        totals[account] = Entry(
+            account, old.cycles + cycles, old.occupied + occupied, old.useful + useful
+        )
+    return tuple(entry for entry in totals.values() if entry.cycles)
+
+
+def program_entries(
+    graph: Graph, price: Price, calls: int, tallies: Sequence[int]
+) -> Iterator[Entry]:
+    """The cycles of `calls` calls of a program, given what its engine tallied."""
+    tally = dict(zip(graph.tallied, map(int, tallies), strict=True))
+    runs: dict[Op, int] = {}
+    trips: dict[Op, int] = {}
+
+    def count(block: Block, times: int) -> None:
+        for op in block.ops:
+            runs[op] = times
+            if op.body:
+                trips[op] = tally[op] if op in tally else times * max(graph.trips(op) or 0, 0)
+                count(op.body, trips[op])
+
+    count(graph, calls)
+    for charge in price.charges:
+        op, mask = charge.op, charge.op.activity
+        cycles = charge.cycles * (trips[op] if charge.per_trip else runs[op])
+        active = 1.0
+        if mask and cycles and tally[mask] >= 0:
+            rows, cols = mask.args[0].type.extent
+            active = tally[mask] / (runs[mask] * rows * cols)
+        file, line, section = op.place
+        operation = f"{(op.args or op.results)[0].type.dtype}.{op.name}"
+        account = Account(section, charge.kind, file, line, operation, charge.overridden)
+        yield Entry(account, cycles, cycles * charge.occupancy, cycles * charge.occupancy * active)
