@@ -1,1 +1,1 @@
-"""The scenarios that come with dapsim."""
+"""The bundled scenarios (NAME.toml), and one module for each kind of experiment."""
