@@ -1,1 +1,70 @@
-"""The command line."""
+"""The `dapsim` command. Each subcommand is one module here, and a plain Python function too.
+
+A subcommand imports what is heavy inside its function, so that `--help` stays quick.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dapsim.errors import InputError
+from dapsim.scenarios.output import release
+
+COMMANDS: list[str] = [
+    # in the order that --help lists them
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dapsim {release()}")
+        raise typer.Exit
+
+
+def _dapsim(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and stop."
+        ),
+    ] = False,
+) -> None:
+    """A virtual DAP: run per-PE programs on a bit-serial SIMD array, and count every cycle."""
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        callback=_dapsim,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in COMMANDS:
+        app.command()(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line. The status is 0, 2 for bad input, or 130 after Ctrl-C."""
+    try:
+        application()(arguments, prog_name="dapsim")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except InputError as error:
+        return _refuse(str(error))
+    except OSError as error:
+        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        return _refuse("this computer ran out of memory: use a smaller size, or fewer slices")
+    return 0
+
+
+def _refuse(message: str) -> int:
+    print(f"dapsim: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,55 @@
+"""What commands show while they run, and when they finish."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+
+from dapsim.ledger import Ledger
+from dapsim.scenarios.output import cost_keys
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int | None, quiet: bool = False) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, and the function that advances it, from any thread."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = [bars.TextColumn(what), bars.BarColumn(), bars.MofNCompleteColumn()]
+    clock = bars.TimeRemainingColumn(elapsed_when_finished=True) if total else None
+    with bars.Progress(
+        *columns, clock or bars.TimeElapsedColumn(), console=Console(file=sys.stderr), disable=quiet
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda: bar.advance(task)
+        bar.update(task, total=total or bar.tasks[0].completed)
+
+
+def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) -> dict[str, str]:
+    """The rows of a summary that say what a run cost."""
+    if ledger is None:
+        return {}
+    machine, bits = ledger.machine, ledger.memory.bits
+    rows = {
+        "cycles": f"{ledger.cycles:,}",
+        f"time on {machine.name}": f"{ledger.seconds:,.4g} s",
+        "memory per PE": f"{bits:,} of {machine.memory_bits:,} bits"
+        + ("" if ledger.fits else ": it does not fit"),
+    }
+    if cycles_per_iteration:
+        rows["cycles"] += f" ({cycles_per_iteration:,.0f} an iteration)"
+        rows[f"time on {machine.name}"] += (
+            f" ({cycles_per_iteration / machine.clock_hz:.4g} s an iteration)"
+        )
+    if overridden := cost_keys(ledger)["overridden_costs"]:
+        rows["overridden costs"] = ", ".join(overridden)
+    return rows
+
+
+def summarize(rows: Mapping[str, object]) -> None:
+    """Print labelled lines, leaving out the empty ones."""
+    width = max(map(len, rows))
+    for label, text in rows.items():
+        if text:
+            print(f"{label:{width}}  {text}")

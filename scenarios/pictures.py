@@ -1,0 +1,98 @@
+"""The style that every figure shares. Figures need no display, and leave pyplot alone."""
+
+from __future__ import annotations
+
+import io
+import math
+from pathlib import Path
+from typing import IO, Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from numpy.typing import ArrayLike, NDArray
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+NO_DATA = "#7a9cc6"
+DPI = 150
+
+STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": f"cycler(color={list(COLORS)})",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "figure.titlesize": 11,
+    "font.size": 9,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+}
+
+
+def figure(
+    rows: int = 1, cols: int = 1, size: tuple[float, float] | None = None, **subplots: Any
+) -> tuple[Figure, NDArray[Any]]:
+    """A figure of `size` inches, and its axes as a rows x cols array."""
+    matplotlib.rcParams.update(STYLE)
+    made = Figure(figsize=size or (3.6 * cols + 0.6, 3.2 * rows), layout="constrained")
+    return made, made.subplots(rows, cols, squeeze=False, **subplots)
+
+
+def literal(text: str) -> str:
+    """A user's text, kept from being read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def show(
+    axes: Axes, image: ArrayLike, title: str = "", label: str | None = None, **imshow: Any
+) -> AxesImage:
+    """Draw an image in grey, with NaN as no-data. A `label` adds a colour bar."""
+    gray = matplotlib.colormaps["gray"].with_extremes(bad=NO_DATA)
+    drawn = axes.imshow(image, **{"cmap": gray, "interpolation": "nearest", **imshow})
+    axes.set_title(literal(title))
+    if "extent" not in imshow:
+        axes.set(xticks=[], yticks=[])
+        axes.spines[:].set_visible(False)
+    if label is not None:
+        axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
+    return drawn
+
+
+def picture(
+    image: NDArray[Any], title: str, label: str, pixel_size: float | None = None, **imshow: Any
+) -> Figure:
+    """One image with a colour bar, on axes through its centre."""
+    made, axes = figure(size=(5.4, 4.6))
+    rows, cols = (side * (pixel_size or 1) / 2 for side in image.shape)
+    show(axes[0, 0], image, title, label, extent=(-cols, cols, -rows, rows), **imshow)
+    unit = "mm" if pixel_size else "pixels"
+    axes[0, 0].set(xlabel=f"x ({unit})", ylabel=f"y ({unit})")
+    return made
+
+
+def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figure:
+    """Every slice on one grey scale, numbered from 0."""
+    slices, rows, cols = volume.shape
+    across = min(slices, math.ceil(math.sqrt(slices * rows / cols)))
+    down = math.ceil(slices / across)
+    tiles = np.full((down * across, rows, cols), np.nan, np.float32)
+    tiles[:slices] = volume
+    sheet = tiles.reshape(down, across, rows, cols).swapaxes(1, 2).reshape(down * rows, -1)
+    made, axes = figure(size=(9.4, 8.2 * min(sheet.shape[0] / sheet.shape[1], 1.4) + 0.5))
+    show(axes[0, 0], sheet, title, label, **{"cmap": "gray", **imshow})
+    for k in range(slices):
+        corner = ((k % across + 0.03) * cols, (k // across + 0.03) * rows)
+        axes[0, 0].text(*corner, str(k), color=COLORS[4], size=7, va="top", in_layout=False)
+    return made
+
+
+def save(made: Figure, file: Path | IO[bytes]) -> None:
+    made.savefig(file, dpi=DPI)
+
+
+def png(made: Figure) -> bytes:
+    buffer = io.BytesIO()
+    save(made, buffer)
+    return buffer.getvalue()
