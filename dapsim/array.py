@@ -75,6 +75,9 @@ class Stored(Plane):
         if active.get():
             return super().read()
         self.array._transfers["read", self.label, user_line()] += 1
+        return self.peek()
+
+    def peek(self) -> NDArray[Any]:
         return self.array._engine.read(self.type, self.handle)
 
     def __bool__(self) -> bool:
