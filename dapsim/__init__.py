@@ -19,6 +19,7 @@ from dapsim.dtypes import (
     uint64,
 )
 from dapsim.errors import InputError, MemoryFullError, ProgramError
+from dapsim.language import random
 from dapsim.language.control import Variable, loop, mask, section, until, variable
 from dapsim.language.functions import (
     clip,
@@ -74,6 +75,7 @@ __all__ = [
     "maximum",
     "minimum",
     "program",
+    "random",
     "route",
     "section",
     "sqrt",
