@@ -13,11 +13,11 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import caching, compiler, serialize
+from numba.core import caching, ccallback, compiler, serialize
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ class _Store(caching.NullCache):  # type: ignore[misc]
     """Stands in for numba's cache, which trusts file times and does not check its entries."""
 
     def __init__(self, identity: str) -> None:
-        self._identity = identity
+        self._identity = identity + source_of(sys.modules[__name__])
 
     def _path(self, signature: Any, context: Any) -> Path:
         host = (context.codegen().magic_tuple(), numba.__version__, sys.version)
@@ -70,18 +70,22 @@ def _seal(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
 
 
-def keep(compiled: Any, identity: str) -> None:
-    """Cache a numba function that has not compiled yet. `identity` covers all of its source."""
+def c_function(function: Callable[..., Any], signature: Any, identity: str) -> Any:
+    """`numba.cfunc`, cached by `identity`, which covers all of its source."""
+    options = {"error_model": "numpy", "_nrt": False}
+    compiled = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
     compiled._cache = _Store(identity)
+    compiled.compile()
+    return compiled
 
 
 def jit(*helpers: ModuleType, **options: Any) -> Callable[[F], F]:
     """`numba.njit`, cached by the source of its module and of the modules that it calls into."""
 
     def decorate(function: F) -> F:
-        compiled: F = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
         sources = map(source_of, (sys.modules[function.__module__], *helpers))
-        keep(compiled, function.__qualname__ + "".join(sources))
-        return compiled
+        compiled._cache = _Store(function.__qualname__ + "".join(sources))
+        return cast(F, compiled)
 
     return decorate

@@ -1,138 +1,96 @@
-"""What the IR means, in NumPy: the expected values for both engines."""
+"""The fast engine's planes, and programs made ready to run."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dapsim.ir import DEPTH
-
-PLAIN = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.mod,
-    "min": lambda a, b: np.where(b < a, b, a),
-    "max": lambda a, b: np.where(a < b, b, a),
-    "neg": np.negative,
-    "abs": np.abs,
-    "sqrt": np.sqrt,
-    "log": np.log,
-    "exp": np.exp,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "lt": np.less,
-    "le": np.less_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "where": lambda a, b, mask: np.where(mask, a, b),
-    "broadcast": lambda a: a,
-    "transpose": np.transpose,
-}
-REDUCTIONS = {"add": np.sum, "min": np.min, "max": np.max, "and": np.all, "or": np.any}
+from dapsim.dtypes import int64
+from dapsim.fast import layout, runner
+from dapsim.fast.layout import LINE, Buffer
+from dapsim.fast.planner import Plan
+from dapsim.ir import Graph, Type
 
 
-def pull(a, offsets, axis, cyclic):
-    source = np.indices(a.shape)[axis] + offsets
-    moved = np.take_along_axis(a, source % a.shape[axis], axis)
-    inside = cyclic | (source >= 0) & (source < a.shape[axis])
-    return np.where(inside, moved, a.dtype.type(0))
+class Held:
+    """A plane in a buffer, which goes back to `spares` when the plane is dropped."""
 
+    __slots__ = ("address", "memory", "spares", "words")
 
-def key(a, axes, indices):
-    at = dict(zip(axes, map(int, indices), strict=True))
-    window = [slice(at[axis], at[axis] + 1) if axis in at else slice(None) for axis in (0, 1)]
-    return (at[DEPTH], *window) if a.ndim == 3 else tuple(window)
+    def __init__(self, type: Type, spares: list[tuple[Buffer, NDArray[Any]]]) -> None:
+        if spares:
+            self.memory, self.words = spares.pop()
+        else:
+            self.memory = Buffer(layout.size(type))
+            self.words = self.memory.view(type)
+        self.address = self.memory.address
+        self.spares = spares
 
-
-def convert(a, dtype):
-    if a.dtype.kind != "f" or not dtype.is_integer:
-        return a
-    clipped = [int(min(max(x, dtype.min), dtype.max)) if x == x else 0 for x in a.ravel().tolist()]
-    return np.array(clipped, dtype.storage).reshape(a.shape)
-
-
-def evaluate(op, args, scalars):
-    dtype, shape = op.result.type.dtype, op.result.type.shape
-    match op.name:
-        case "const":
-            return op.attr
-        case "argument":
-            return scalars[op.attr]
-        case "iota":
-            return np.arange(shape[op.attr]).reshape(shape)
-        case "blank":
-            return 0
-        case "shl":
-            return args[0] << op.attr
-        case "shr":
-            return args[0] >> op.attr
-        case "convert":
-            return convert(args[0], dtype)
-        case "shift":
-            return pull(args[0], op.attr[1], op.attr[0], op.attr[2])
-        case "move":
-            route = op.args[1].type.dtype
-            return pull(*args, route.axis, route.cyclic)
-        case "resize":
-            padded = np.pad(args[0], [(0, n) for n in shape])
-            return padded[: shape[0], : shape[1]]
-        case "reduce":
-            values = args[0].astype(np.float64 if dtype.kind == "float" else dtype.storage)
-            return REDUCTIONS[op.attr[0]](values, axis=op.attr[1]).reshape(shape)
-        case "index":
-            return args[0][key(args[0], op.attr, args[1:])].reshape(shape)
-        case "update":
-            whole = args[0].copy()
-            whole[key(whole, op.attr, args[2:])] = args[1]
-            return whole
-    if dtype.kind == "float" and dtype.bits < 32:
-        args = [a.astype(np.float64) if a.dtype.kind == "f" else a for a in args]
-    return PLAIN[op.name](*args)
-
-
-class OracleRunner:
-    def __init__(self, graph):
-        self.graph = graph
-        self.tallies = np.zeros(len(graph.tallied), np.int64)
-
-    def __call__(self, planes, scalars):
-        with np.errstate(all="ignore"):
-            return self.block(self.graph, planes, {}, scalars)
-
-    def block(self, block, params, env, scalars):
-        env.update(zip(block.params, params, strict=True))
-        for op in block.ops:
-            args = [env[value] for value in op.args]
-            if op.name == "activity":
-                self.tally(op, args[0].sum())
-            elif op.name == "loop":
-                carried = args[1:]
-                for trip in range(int(args[0])):
-                    self.tally(op, 1)
-                    carried = self.block(op.body, [np.asarray(trip, "i4"), *carried], env, scalars)
-                    if op.attr and carried.pop():
-                        break
-                env.update(zip(op.results, carried, strict=True))
-            else:
-                words = op.result.type.dtype.cast(evaluate(op, args, scalars))
-                env[op.result] = np.broadcast_to(words, op.result.type.shape)
-        return [env[value] for value in block.results]
-
-    def tally(self, op, count):
-        if op in self.graph.tallied:
-            self.tallies[self.graph.tallied.index(op)] += count
+    def __del__(self) -> None:
+        if hasattr(self, "spares") and not self.spares:
+            self.spares.append((self.memory, self.words))
 
 
 class FastEngine:
-    def __init__(self, threads=None):
-        pass
+    def __init__(self, threads: int | None = None) -> None:
+        self.threads = max(1, min(threads or runner.cores(), runner.cores()))
 
-    def load(self, type, words):
-        return words()
+    def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> Held:
+        held = Held(type, [])
+        held.words[...] = words()
+        return held
 
-    def read(self, type, handle):
-        return handle.copy()
+    def read(self, type: Type, handle: Held) -> NDArray[Any]:
+        return handle.words.copy()
 
-    prepare = OracleRunner
+    def prepare(self, graph: Graph) -> FastRunner:
+        return FastRunner(graph, Plan(graph, self.threads))
+
+
+class FastRunner:
+    """A plan with its scratch memory."""
+
+    def __init__(self, graph: Graph, plan: Plan) -> None:
+        # An odd number of lines between buffers keeps equal offsets out of one cache set.
+        spaces = [size + 5 * LINE * (size > LINE) for size in plan.sizes]
+        offsets = np.cumsum([0, *spaces])
+        self._scratch = scratch = Buffer(int(offsets[-1]))
+        for slot, type, number in plan.presets:
+            scratch.view(type, offsets[slot])[...] = number
+        self._arguments = [scratch.view(type, offsets[slot]) for slot, type in plan.arguments]
+        self._tallied = graph.tallied
+        self._totals = [(op, scratch.view(Type(int64, ()), offsets[s])) for s, op in plan.tallies]
+
+        self._slots = scratch.address + offsets
+        self._tables = np.array(plan.tables, np.int64)
+        self._code = code = np.array(plan.code, np.int64)
+        calls = code[:, 0] == runner.CALL
+        code[calls, 2] = self._tables.ctypes.data + 8 * code[calls, 2]
+        self._results: list[tuple[Type, list[Any]]] = [(v.type, []) for v in graph.results]
+        planes = struct.Struct(f"{len(graph.params) + len(graph.results)}q")
+        self._bind = partial(planes.pack_into, self._slots.data, 0)
+        addresses = code.ctypes.data, self._slots.ctypes.data
+        if plan.helpers:
+            self._run = partial(runner.crew().run, *addresses, plan.helpers)
+        else:
+            self._run = partial(runner.run_alone, *addresses)
+
+    @property
+    def tallies(self) -> NDArray[np.int64]:
+        totals = dict.fromkeys(self._tallied, 0)
+        for op, total in self._totals:
+            totals[op] += int(total)
+        return np.array([*totals.values()], np.int64)
+
+    def __call__(self, planes: Sequence[Held], scalars: Sequence[float]) -> list[Held]:
+        results = [Held(type, spares) for type, spares in self._results]
+        self._bind(*[held.address for held in (*planes, *results)])
+        for argument, number in zip(self._arguments, scalars, strict=True):
+            argument[...] = number
+        self._run()
+        return results

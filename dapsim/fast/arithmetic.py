@@ -1,0 +1,221 @@
+"""The IR's elementwise operations as SIMD instructions, for every word type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from dapsim.dtypes import DType, boolean, float32, float64
+
+Register = Any  # an LLVM vector
+
+_FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
+_INTEGER = {"and": "and_", "or": "or_", "not": "not_"}  # the rest keep their names
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_INEXACT = ("add", "sub", "mul", "div", "sqrt", "log", "exp")
+
+
+def element(dtype: DType) -> Any:
+    """The LLVM type of one lane."""
+    if dtype.kind == "float":
+        return ir.DoubleType() if dtype == float64 else ir.FloatType()
+    return ir.IntType(1 if dtype == boolean else 8 * dtype.storage.itemsize)
+
+
+def suffix(vector: Any) -> str:
+    """How LLVM names a vector type in its intrinsics."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+class Words:
+    """Emits operations on `lanes` words of one type."""
+
+    def __init__(self, builder: Any, dtype: DType, lanes: int) -> None:
+        self.builder = builder
+        self.dtype = dtype
+        self.lanes = lanes
+        self.vector = ir.VectorType(element(dtype), lanes)
+
+    def of(self, dtype: DType) -> Words:
+        return Words(self.builder, dtype, self.lanes)
+
+    def constant(self, number: float) -> Register:
+        return ir.Constant(self.vector, [number] * self.lanes)
+
+    def splat(self, scalar: Any) -> Register:
+        first = self.builder.insert_element(self.vector(None), scalar, ir.IntType(32)(0))
+        picks = ir.VectorType(ir.IntType(32), self.lanes)(None)
+        return self.builder.shuffle_vector(first, first, picks)
+
+    def intrinsic(self, name: str, result: Any, *args: Any) -> Register:
+        module = self.builder.module
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        function = module.globals.get(name) or ir.Function(module, signature, name)
+        return self.builder.call(function, args)
+
+    def _math(self, name: str, *args: Register) -> Register:
+        return self.intrinsic(f"llvm.{name}.{suffix(self.vector)}", self.vector, *args)
+
+    def compare(self, sign: str, a: Register, b: Register | float) -> Register:
+        b = self.constant(b) if isinstance(b, int | float) else b
+        if self.dtype.kind == "float":
+            kind = "fcmp_unordered" if sign == "!=" else "fcmp_ordered"
+        else:
+            kind = "icmp_signed" if self.dtype.kind == "int" else "icmp_unsigned"
+        return getattr(self.builder, kind)(sign, a, b)
+
+    def _put(self, mask: Register, number: float, others: Register) -> Register:
+        return self.builder.select(mask, self.constant(number), others)
+
+    def apply(self, name: str, *args: Register) -> Register:
+        """The IR operation `name`."""
+        builder, dtype = self.builder, self.dtype
+        if name in _COMPARISONS:
+            return self.compare(_COMPARISONS[name], *args)
+        if name in ("min", "max"):
+            a, b = args
+            return builder.select(self.compare("<" if name == "max" else ">", a, b), b, a)
+        if name == "where":
+            return builder.select(args[2], args[0], args[1])
+        if dtype.kind != "float":
+            return self._wrap(self._integer(name, *args))
+        if dtype.bits < 32 and name in _INEXACT:
+            # Doubles have over twice the digits, so that rounding twice equals rounding once.
+            work = self.of(float32 if name in ("log", "exp") else float64)
+            return self.convert(
+                work.apply(name, *(work.convert(a, dtype) for a in args)), work.dtype
+            )
+        if name in _FLOAT:
+            return getattr(builder, _FLOAT[name])(*args)
+        special: dict[str, Callable[[Register], Register]] = {"log": self._log, "exp": self._exp}
+        if name in special:
+            return special[name](*args)
+        return self._math("fabs" if name == "abs" else name, *args)
+
+    def _integer(self, name: str, *args: Register) -> Register:
+        builder, signed = self.builder, self.dtype.kind == "int"
+        if name == "abs":
+            return builder.select(self.compare("<", args[0], 0), builder.neg(args[0]), args[0])
+        if name == "neg":
+            return builder.sub(self.constant(0), args[0])
+        if name == "shr":
+            return (builder.ashr if signed else builder.lshr)(*args)
+        if name in ("floordiv", "mod"):
+            return self._divide(*args)[name == "mod"]
+        return getattr(builder, _INTEGER.get(name, name))(*args)
+
+    def _divide(self, a: Register, b: Register) -> tuple[Register, Register]:
+        """The floored quotient and its remainder, around the divisors that would trap."""
+        builder = self.builder
+        by_zero = self.compare("==", b, 0)
+        safe = self._put(by_zero, 1, b)
+        if self.dtype.kind == "uint":
+            return self._put(by_zero, 0, builder.udiv(a, safe)), builder.urem(a, safe)
+        negates = self.compare("==", b, -1)
+        safe = self._put(negates, 1, safe)
+        quotient, rest = builder.sdiv(a, safe), builder.srem(a, safe)
+        unlike = builder.and_(
+            self.compare("!=", rest, 0), self.compare("<", builder.xor(rest, b), 0)
+        )
+        quotient = builder.sub(quotient, builder.zext(unlike, self.vector))
+        quotient = builder.select(negates, self._integer("neg", a), quotient)
+        return self._put(by_zero, 0, quotient), builder.select(unlike, builder.add(rest, b), rest)
+
+    def _wrap(self, words: Register) -> Register:
+        spare = self.vector.element.width - self.dtype.bits
+        if not spare:
+            return words
+        places = self.constant(spare)
+        return self._integer("shr", self.builder.shl(words, places), places)
+
+    def convert(self, words: Register, source: DType) -> Register:
+        """Words of type `source` as words of this type."""
+        builder, dtype, given = self.builder, self.dtype, self.of(source)
+        if dtype == boolean:
+            return given.compare("!=", words, 0)
+        if dtype.kind == "float" and dtype.bits < 32:
+            return builder.fptrunc(
+                self._round(self.of(float64).convert(words, source)), self.vector
+            )
+        grows = dtype.storage.itemsize > source.storage.itemsize or source == boolean
+        if dtype.kind == "float":
+            if source.kind == "float":
+                return (builder.fpext if grows else builder.fptrunc)(words, self.vector)
+            return (builder.sitofp if source.kind == "int" else builder.uitofp)(words, self.vector)
+        if source.kind == "float":
+            whole = (builder.fptosi if dtype.kind == "int" else builder.fptoui)(words, self.vector)
+            whole = self._put(given.compare(">=", words, float(dtype.max + 1)), dtype.max, whole)
+            whole = self._put(given.compare("<=", words, float(dtype.min)), dtype.min, whole)
+            return self._put(given.compare("!=", words, words), 0, whole)
+        extend = builder.sext if source.kind == "int" else builder.zext
+        return self._wrap((extend if grows else builder.trunc)(words, self.vector))
+
+    def _round(self, doubles: Register) -> Register:
+        """Round to this short format, by adding a number so large that the spare digits fall off."""
+        builder, dtype = self.builder, self.dtype
+        real, bits = self.of(float64), self.of(DType("int", 64))
+        size = real.apply("abs", doubles)
+        held = real.apply("max", real.constant(dtype.tiny), size)
+        held = real.apply("min", real.constant(dtype.max), held)
+        binade = builder.and_(builder.bitcast(held, bits.vector), bits.constant(0x7FF << 52))
+        scale = real.constant(dtype.epsilon / float64.epsilon)
+        large = builder.fmul(builder.bitcast(binade, real.vector), scale)
+        size = builder.fsub(builder.fadd(size, large), large)
+        size = real._put(real.compare(">", size, dtype.max), math.inf, size)
+        return real._math("copysign", size, doubles)
+
+    def _polynomial(self, x: Register, coefficients: list[float]) -> Register:
+        total = self.constant(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = self._math("fmuladd", total, x, self.constant(coefficient))
+        return total
+
+    def _add_logs_of_two(self, x: Register, count: Register) -> Register:
+        """x + count log 2, with log 2 in two parts so that the larger product is exact."""
+        for part in (355 / 512, -2.1219444005469058e-4):
+            x = self._math("fmuladd", count, self.constant(part), x)
+        return x
+
+    def _log(self, x: Register) -> Register:
+        """With x = (1 + f) 2^k and s = f / (2 + f), log x = k log 2 + 2 atanh s."""
+        builder, dtype = self.builder, self.dtype
+        bits, digits = self.of(DType("int", dtype.bits)), dtype.fraction_bits
+        subnormal = self.compare("<", x, dtype.tiny)
+        normal = builder.select(subnormal, builder.fmul(x, self.constant(2.0**digits)), x)
+        pattern = builder.bitcast(normal, bits.vector)
+        root_half = builder.bitcast(self.constant(float(dtype.cast(0.5**0.5))), bits.vector)
+        k = builder.ashr(builder.sub(pattern, root_half), bits.constant(digits))
+        near_one = builder.sub(pattern, builder.shl(k, bits.constant(digits)))
+        k = builder.select(subnormal, builder.sub(k, bits.constant(digits)), k)
+        f = builder.fsub(builder.bitcast(near_one, self.vector), self.constant(1))
+        s = builder.fdiv(f, builder.fadd(f, self.constant(2)))
+        square = builder.fmul(s, s)
+        series = self._polynomial(square, [-2 / (2 * n + 3) for n in range(digits // 5)])
+        tail = self._math("fmuladd", series, square, f)
+        result = self._math("fmuladd", builder.fneg(s), tail, f)
+        result = self._add_logs_of_two(result, builder.sitofp(k, self.vector))
+        result = builder.select(self.compare("<", x, math.inf), result, x)
+        result = self._put(self.compare("<", x, 0), math.nan, result)
+        return self._put(self.compare("==", x, 0), -math.inf, result)
+
+    def _exp(self, x: Register) -> Register:
+        """With x = k log 2 + r, exp x = 2^k exp r."""
+        builder, dtype = self.builder, self.dtype
+        bits, digits = self.of(DType("int", dtype.bits)), dtype.fraction_bits
+        x = self.apply("min", x, self.constant(math.ceil(math.log(dtype.max))))
+        lowest = math.log(dtype.tiny) + math.log(dtype.epsilon)
+        x = self.apply("max", x, self.constant(math.floor(lowest) - 1))
+        large = self.constant(1.5 * 2**digits)  # adding it leaves an integer in the low bits
+        rounded = self._math("fmuladd", x, self.constant(1 / math.log(2)), large)
+        r = self._add_logs_of_two(x, builder.fsub(large, rounded))
+        result = self._polynomial(r, [1 / math.factorial(n) for n in range(digits // 5 + 4)])
+        k = builder.sub(*(builder.bitcast(word, bits.vector) for word in (rounded, large)))
+        half = builder.ashr(k, bits.constant(1))  # 2^k alone may be out of range
+        one = builder.bitcast(self.constant(1), bits.vector)
+        for power in (half, builder.sub(k, half)):
+            factor = builder.add(one, builder.shl(power, bits.constant(digits)))
+            result = builder.fmul(result, builder.bitcast(factor, self.vector))
+        return result

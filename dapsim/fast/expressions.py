@@ -1,0 +1,252 @@
+"""Writes the expression for a value at a position, following it back through views to memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from dapsim.dtypes import DType, RouteType, boolean, int32
+from dapsim.fast import layout
+from dapsim.fast.fusion import Kernel
+from dapsim.fast.source import Source
+from dapsim.ir import DEPTH, ELEMENTWISE, ROW, Op, Value
+
+_KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "sqrt", "convert")
+
+Span = tuple[str, str]  # the kernel's columns from the first up to the second
+
+
+class Coordinate(NamedTuple):
+    """A row or a column number for each lane, and a guard on the lanes that it is valid for."""
+
+    kind: Literal["same", "ramp", "any"]
+    at: str  # same: an integer; ramp: an integer to add to the kernel's column; any: a vector
+    guard: Any = None  # ramp: a Span; otherwise a mask
+
+
+ORIGIN = Coordinate("same", "0")
+Position = tuple[Coordinate, Coordinate]
+
+
+class Term(NamedTuple):
+    name: str
+    zeroed: bool = False  # it is zero wherever a guard of its position fails
+    support: Span | None = None  # it is zero outside these columns...
+    factors: tuple[str, ...] = ()  # ...as long as these are finite
+
+
+class Expressions:
+    def __init__(self, kernel: Kernel, source: Source, constant: Callable[[Value], Any]) -> None:
+        self._inlined = kernel.inlined
+        self._source = source
+        self._let = source.let
+        self._constant = constant
+        self._terms: dict[tuple[Value, Position], Term] = {}
+        self.width = source.number("length", kernel.extent[1])
+        self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0")
+
+    def term(self, value: Value, position: Position) -> Term:
+        row, col = (
+            ORIGIN if n == 1 else c for n, c in zip(value.type.extent, position, strict=True)
+        )
+        key = value, (row, col)
+        if key not in self._terms:
+            op = self._inlined.get(value)
+            stored = op is None or op.name in ("reduce", "update")
+            self._terms[key] = self._load(*key) if stored or not op else self._compute(op, key[1])
+        term = self._terms[key]
+        self._source.type(value.type.dtype, self._source.varies(term.name))
+        kept = (row.guard, col.guard) == (position[0].guard, position[1].guard)
+        return term if kept else term._replace(zeroed=False)
+
+    def integer(self, value: Value) -> str:
+        return self._let(f"scalar({self.term(value, self.home).name})")
+
+    def tail(self) -> str:
+        """The lanes that are inside the kernel's extent."""
+        return self._between(("0", self.width))
+
+    def row_address(self, value: Value, row: str, depth: str = "0") -> str:
+        source, size = self._source, value.type.dtype.storage.itemsize
+        address, pitch = source.address(value), layout.pitch(value.type) * size
+        for index, role, step in (
+            (depth, "plane", pitch * value.type.extent[0]),
+            (row, "row", pitch),
+        ):
+            if index != "0":
+                address = self._let(f"{address} + {index} * {source.number(role, step)}")
+        return address
+
+    def _load(self, value: Value, position: Position, depth: str = "0") -> Term:
+        row, col = position
+        dtype, mask = value.type.dtype, self._mask(position)
+        if row.kind == "same" and col.kind != "any":
+            index = self._sum("c", col.at) if col.kind == "ramp" else col.at
+            args = [self._source.type(dtype, col.kind == "ramp")]
+            args += [self.row_address(value, row.at, depth), index, *filter(None, [mask])]
+            return Term(self._let(f"load({', '.join(args)})"), True, _support(position))
+        address = self.row_address(value, row.at if row.kind == "same" else "0", depth)
+        indices = self._vector(col)
+        if row.kind != "same":
+            pitch = self._splat(self._source.number("pitch", layout.pitch(value.type)))
+            indices = self._let(
+                f"add_({self._let(f'mul_({self._vector(row)}, {pitch})')}, {indices})"
+            )
+        args = [self._source.type(dtype, True), address, indices, self._and(mask, self.tail())]
+        return Term(self._let(f"gather({', '.join(args)})"), True)
+
+    def _compute(self, op: Op, position: Position) -> Term:
+        if op.name in ELEMENTWISE:
+            return self._elementwise(op, position)
+        if op.name == "iota":
+            return Term(self._convert(self._vector(position[op.attr]), op.result.type.dtype))
+        value = op.args[0]
+        if op.name == "transpose":
+            return self.term(value, (position[1], position[0]))
+        if op.name == "index":
+            at = dict(zip(op.attr, map(self.integer, op.args[1:]), strict=True))
+            row, col = (Coordinate("same", at[a]) if a in at else position[a] for a in (0, 1))
+            if DEPTH in at:
+                return self._load(value, (row, col), at[DEPTH])
+            return self.term(value, (row, col))
+        if op.name == "resize":
+            for axis, length in enumerate(value.type.extent):
+                if length < op.result.type.extent[axis]:
+                    position = _with(position, axis, self._within(position[axis], length))
+            return self._guarded(value, position)
+        return self._moved(op, position)
+
+    def _elementwise(self, op: Op, position: Position) -> Term:
+        terms = [self.term(arg, position) for arg in op.args]
+        if op.name == "broadcast":
+            return terms[0]
+        names, dtype = [term.name for term in terms], op.result.type.dtype
+        fixed = self._constant(op.args[-1]) if op.name in ("floordiv", "mod") else None
+        if op.name in ("shl", "shr"):
+            names.append(self._splat(str(op.attr), dtype))
+        elif fixed is not None and abs(fixed) < 2**62:  # LLVM then divides by multiplying
+            names[1] = self._splat(str(fixed), dtype)
+        if op.name == "convert":
+            name = self._convert(names[0], dtype)
+        else:
+            name = self._let(f"{op.name}_({', '.join(names)})")
+        if op.name not in _KEEP_ZERO:
+            return Term(name)
+        bounded = [term for term in terms if term.support]
+        others = tuple(term.name for term in terms if not term.support)
+        zeroed = all(term.zeroed for term in terms)
+        if others and (op.name != "mul" or not bounded or self._source.varies(others[0])):
+            return Term(name, zeroed)
+        factors = others + tuple(factor for term in bounded for factor in term.factors)
+        return Term(name, zeroed, self._hull([t.support for t in bounded if t.support]), factors)
+
+    def _moved(self, op: Op, position: Position) -> Term:
+        """A shift or a move: the operand, somewhere else."""
+        value = op.args[0]
+        if op.name == "shift":
+            axis, steps, cyclic = op.attr
+            near = abs(steps) <= 2  # stencils keep their offsets in the text, where LLVM sees them
+            offset = str(steps) if near else self._source.number("offset", steps)
+        else:
+            route = op.args[1].type.dtype
+            assert isinstance(route, RouteType)
+            axis, cyclic = route.axis, route.cyclic
+            offset = self.term(op.args[1], position).name
+            offset = offset if self._source.varies(offset) else self._let(f"scalar({offset})")
+        length = value.type.extent[axis]
+        old = position[axis]
+        if not cyclic:
+            new = self._within(self._offset(old, offset), length)
+            return self._guarded(value, _with(position, axis, new))
+        size = self._source.number("length", length)
+        if old.kind != "ramp" or self._source.varies(offset):
+            new = self._offset(old, offset)
+            wrap = (
+                f"{new.at} % {size}"
+                if new.kind == "same"
+                else f"mod_({new.at}, {self._splat(size)})"
+            )
+            return self.term(value, _with(position, axis, new._replace(at=self._let(wrap))))
+        # The lanes that pass the edge read a second run, one length further back.
+        offset = self._let(f"{offset} % {size}")
+        offsets = offset, self._let(f"{offset} - {size}")
+        runs = [self._within(self._offset(old, each), length) for each in offsets]
+        before, after = (self.term(value, _with(position, axis, run)) for run in runs)
+        name = self._let(f"where_({before.name}, {after.name}, {self._between(runs[0].guard)})")
+        return Term(name, before.zeroed and after.zeroed)
+
+    def _guarded(self, value: Value, position: Position) -> Term:
+        term, mask = self.term(value, position), None
+        if not term.zeroed and (mask := self._mask(position)):
+            return Term(self._let(f"keep({term.name}, {mask})"), True, _support(position))
+        return term._replace(zeroed=True)
+
+    def _offset(self, old: Coordinate, offset: str) -> Coordinate:
+        if old.kind != "any" and not self._source.varies(offset):
+            return old._replace(at=self._sum(old.at, offset))
+        offset = offset if self._source.varies(offset) else self._splat(offset)
+        return Coordinate(
+            "any", self._let(f"add_({self._vector(old)}, {offset})"), self._guard(old)
+        )
+
+    def _within(self, old: Coordinate, length: int) -> Coordinate:
+        """Guard the lanes that are outside 0 to `length`."""
+        size = self._source.number("length", length)
+        if old.kind == "ramp":
+            low, high = self._let(f"0 - {old.at}"), self._let(f"{size} - {old.at}")
+            if old.guard:
+                low = self._let(f"greater({low}, {old.guard[0]})")
+                high = self._let(f"lesser({high}, {old.guard[1]})")
+            return old._replace(guard=(low, high))
+        if old.kind == "same":
+            inside = self._let(f"between({self._source.type(boolean, False)}, {old.at}, 0, {size})")
+        else:
+            above = self._let(f"le_({self._splat('0')}, {old.at})")
+            inside = self._and(above, self._let(f"lt_({old.at}, {self._splat(size)})"))
+        return old._replace(guard=self._and(old.guard, inside))
+
+    def _guard(self, coordinate: Coordinate) -> str | None:
+        guard = coordinate.guard
+        return self._between(guard) if guard and coordinate.kind == "ramp" else guard
+
+    def _mask(self, position: Position) -> str | None:
+        row, col = map(self._guard, position)
+        return self._and(row, col) if col else row
+
+    def _between(self, span: Span) -> str:
+        return self._let(f"between({self._source.type(boolean, True)}, c, {span[0]}, {span[1]})")
+
+    def _and(self, mask: str | None, other: str) -> str:
+        return self._let(f"and_({mask}, {other})") if mask else other
+
+    def _hull(self, spans: list[Span]) -> Span:
+        first, last = spans[0], spans[-1]
+        if first == last:
+            return first
+        return self._let(f"lesser({first[0]}, {last[0]})"), self._let(
+            f"greater({first[1]}, {last[1]})"
+        )
+
+    def _sum(self, a: str, b: str) -> str:
+        return b if a == "0" else a if b == "0" else self._let(f"{a} + {b}")
+
+    def _splat(self, number: str, dtype: DType = int32) -> str:
+        return self._let(f"splat({self._source.type(dtype, False)}, {number})")
+
+    def _convert(self, name: str, dtype: DType) -> str:
+        return self._let(f"convert({self._source.type(dtype, self._source.varies(name))}, {name})")
+
+    def _vector(self, coordinate: Coordinate) -> str:
+        if coordinate.kind == "ramp":
+            return self._let(
+                f"ramp({self._source.type(int32, True)}, {self._sum('c', coordinate.at)})"
+            )
+        return coordinate.at if coordinate.kind == "any" else self._splat(coordinate.at)
+
+
+def _with(position: Position, axis: int, coordinate: Coordinate) -> Position:
+    return (coordinate, position[1]) if axis == ROW else (position[0], coordinate)
+
+
+def _support(position: Position) -> Span | None:
+    return next((c.guard for c in position if c.kind == "ramp"), None)

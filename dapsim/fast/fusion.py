@@ -1,0 +1,242 @@
+"""Decides which values reach memory, and groups the work that makes them into kernels.
+
+A value that is not stored is computed inside its readers, at whatever place they read it. So a
+shift, a move or an index costs the host nothing but an offset.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dapsim.dtypes import RouteType, float32, int32
+from dapsim.ir import COL, ELEMENTWISE, ROW, Block, Op, Type, Value, reads
+
+LEAVES = ("const", "argument")  # these are in memory before a program starts
+_VIEWS = ("shift", "move", "resize", "index", "broadcast")
+_STATEMENTS = ("loop", "blank", "activity")  # steps that the runner takes itself
+
+# Rough host cycles for one vector. Other operations, and loads, count 1.
+COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30, "gather": 40}
+_WORTH_A_STORE = 4
+_WORTH_HOISTING = 12
+_LARGEST_KERNEL = 120  # operations; numba's compile time grows faster than that
+
+Path = tuple[Any, ...]  # how a reader's position is changed on the way to a value
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One pass over the rows and columns of `extent`."""
+
+    extent: tuple[int, int]
+    sinks: list[Op] = field(default_factory=list)  # their results, in order, are stored
+    inlined: dict[Value, Op] = field(default_factory=dict)
+    inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
+
+
+@dataclass(eq=False)
+class Schedule:
+    block: Block
+    steps: list[Kernel | Op]
+
+    def last_reads(self) -> dict[Value, int]:
+        """The last step to read each value. The block's results outlive all steps."""
+        last = {value: at for at, step in enumerate(self.steps) for value in step_reads(step)}
+        return last | dict.fromkeys(self.block.results, len(self.steps))
+
+
+def step_reads(step: Kernel | Op) -> list[Value]:
+    if isinstance(step, Op):
+        return [*dict.fromkeys(reads(step))]
+    bases = [op.args[0] for op in step.sinks if op.name == "update"]
+    return [*dict.fromkeys([*step.inputs, *bases])]
+
+
+def gathers(op: Op) -> bool:
+    """Whether neighbouring lanes read from places that are not neighbours."""
+    if op.name == "move":
+        route = op.args[1].type
+        return isinstance(route.dtype, RouteType) and (
+            route.dtype.axis == ROW or route.extent[1] > 1
+        )
+    return op.name == "transpose"
+
+
+def schedule(block: Block) -> Schedule:
+    ops = [part for op in block.ops for part in _simplified(op)]
+    steps: list[Kernel | Op] = []
+    maker: dict[Value, Kernel | Op] = {}
+    for step in _stored(ops, block.results):
+        if isinstance(step, Kernel):
+            made, step = step.sinks[0].results, _place(step, steps, maker)
+        else:
+            made = step.results
+            steps.append(step)
+        maker |= dict.fromkeys(made, step)
+    needed = {*block.results, *(value for step in steps for value in step_reads(step))}
+    for step in steps:
+        if isinstance(step, Kernel):
+            step.sinks = [op for op in step.sinks if op.result in needed]
+    return Schedule(block, [step for step in steps if isinstance(step, Op) or step.sinks])
+
+
+def _simplified(op: Op) -> Iterator[Op]:
+    """Reductions as reductions along one axis in one word type, which kernels can do."""
+    if op.name not in ("reduce", "activity"):
+        yield op
+        return
+    value = op.args[0]
+    tally = op.name == "activity"
+    result = Value(Type(int32, ())) if tally else op.result
+    (name, axis), dtype = ("add", None) if tally else op.attr, result.type.dtype
+    parts = []
+
+    def then(step: str, extent: tuple[int, ...], attr: Any = None) -> Value:
+        parts.append(Op(step, (value,), (Value(Type(dtype, extent)),), attr, op.place))
+        return parts[-1].result
+
+    if dtype.kind == "float" and dtype.bits < 32:
+        dtype = float32
+    if dtype != value.type.dtype:
+        value = then("convert", value.type.extent)
+    rows, cols = value.type.extent
+    value = then("reduce", (1, cols) if axis == ROW else (rows, 1), (name, axis != ROW))
+    if axis is None and rows > 1:
+        value = then("transpose", (1, rows))
+        value = then("reduce", (1, 1), (name, COL))
+    if dtype != result.type.dtype:
+        then("convert", ())
+    yield from parts[:-1]
+    yield replace(parts[-1], results=(result,))
+    if tally:
+        yield replace(op, args=(result,), attr=op)
+
+
+def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
+    """The live steps, with one kernel for each value that is better stored than recomputed."""
+    forced = set(results)
+    bases = {op.args[0] for op in ops if op.name == "update"}
+    costs: dict[Value, int] = {}
+    for op in ops:
+        if op.name in _STATEMENTS:
+            forced.update(reads(op))
+        elif op.name == "update":
+            forced.add(op.args[0])
+        elif op.name == "index" and op.args[0] in bases:
+            forced.add(op.result)  # or it would keep the old stack alive past the update
+    for op in ops:
+        if op.name not in (*_STATEMENTS, *LEAVES, "reduce", "update"):
+            costs[op.result] = _cost(op, [1 if a in forced else costs.get(a, 1) for a in op.args])
+
+    steps: list[Kernel | Op] = []
+    readers: dict[Value, dict[tuple[Kernel, Path], None]] = defaultdict(dict)
+    for op in reversed(ops):
+        if op.name in _STATEMENTS:
+            steps.append(op)
+            continue
+        value = op.result
+        if op.name in LEAVES or not (readers[value] or value in forced):
+            continue
+        contexts = [*readers[value]]
+        if value in forced or value not in costs or _worth_storing(value, costs[value], contexts):
+            domain = {"reduce": op.args[:1], "update": op.args[1:]}.get(op.name, op.results)[0]
+            kernel = Kernel(domain.type.extent, [op])
+            steps.append(kernel)
+            contexts = [(kernel, ())]
+        else:
+            del readers[value]
+        for kernel, path in contexts:
+            kernel.inlined[value] = op
+            for arg, turn in _turns(op):
+                readers[arg][kernel, path + turn] = None
+    for value, places in readers.items():
+        for kernel, path in places:
+            kernel.inputs[value] = kernel.inputs.get(value, True) and not path
+    return steps[::-1]
+
+
+def _cost(op: Op, operands: list[int]) -> int:
+    """What computing a value adds to a reader, if nothing before it is stored."""
+    wide = [n for arg, n in zip(op.args, operands, strict=True) if arg.type.extent[1] > 1]
+    own = 0 if op.name in _VIEWS else COSTS.get(op.name, 1)
+    if gathers(op):
+        own = COSTS["gather"]
+    return min(own + sum(wide if op.result.type.extent[1] > 1 else operands), 1000)
+
+
+def _worth_storing(value: Value, cost: int, contexts: list[tuple[Kernel, Path]]) -> bool:
+    if any(len(kernel.inlined) > _LARGEST_KERNEL for kernel, _ in contexts):
+        return True
+    turns = {turn for _, path in contexts for turn in path}
+    if "gather" in turns:
+        return cost > 1 or len(contexts) > _WORTH_A_STORE
+    if value.type.extent[1] == 1:
+        return cost > _WORTH_HOISTING
+    if "broadcast" in turns and cost > 1:
+        return True
+    return (len(contexts) - 1) * (cost - 1) > _WORTH_A_STORE or len(contexts) > 16
+
+
+def _turns(op: Op) -> Iterator[tuple[Value, Path]]:
+    """The places at which an operation reads each operand, relative to its own."""
+    first, rest = op.args[:1], op.args[1:]
+    if op.name in ELEMENTWISE:
+        first, rest = (), op.args
+    elif op.name == "update":
+        first, rest = (), op.args[2:]
+        yield op.args[1], ()
+    for arg in rest:
+        yield arg, () if arg.type.extent == op.result.type.extent else ("broadcast",)
+    for arg in first:
+        if op.name == "reduce":
+            yield arg, ()
+        elif gathers(op):
+            yield arg, (op, "gather")
+        else:
+            turn = op.attr if op.name == "shift" else op
+            yield arg, (turn,)
+            if _wraps_columns(op):
+                yield arg, (turn, "wrapped")
+
+
+def _wraps_columns(op: Op) -> bool:
+    if op.name == "shift":
+        return bool(op.attr[0] == COL and op.attr[2])
+    return op.name == "move" and bool(getattr(op.args[1].type.dtype, "cyclic", False))
+
+
+def _place(kernel: Kernel, steps: list[Kernel | Op], maker: dict[Value, Kernel | Op]) -> Kernel:
+    """Join the last kernel that this one reads from, if it can, or else become a new step."""
+    sources = {maker[value] for value in step_reads(kernel) if value in maker}
+    at = max((at for at, step in enumerate(steps) if step in sources), default=-1)
+    host = steps[at] if sources else None
+    if isinstance(host, Kernel) and _can_join(kernel, host):
+        host.sinks += kernel.sinks
+        host.inlined |= kernel.inlined
+        for value, in_place in kernel.inputs.items():
+            if maker.get(value) is not host:
+                host.inputs[value] = host.inputs.get(value, True) and in_place
+        return host
+    # Rows, columns and scalars go early, so that they do not come between planes that could fuse.
+    early = min(kernel.extent) == 1 and kernel.sinks[0].name != "update"
+    steps.insert(at + 1 if early else len(steps), kernel)
+    return kernel
+
+
+def _can_join(kernel: Kernel, host: Kernel) -> bool:
+    sinks = kernel.sinks + host.sinks
+    shared = [op for op in host.sinks if op.result in kernel.inputs]
+    return (
+        kernel.extent == host.extent
+        and len(kernel.inlined) + len(host.inlined) <= _LARGEST_KERNEL
+        and not any(op.name == "update" or sums_rows(op) for op in sinks)
+        and all(kernel.inputs[op.result] and op.name != "reduce" for op in shared)
+    )
+
+
+def sums_rows(op: Op) -> bool:
+    """Whether every row adds into one result, so that threads cannot share out the rows."""
+    return op.name == "reduce" and op.attr[1] == ROW

@@ -1,0 +1,129 @@
+"""Turns a fused kernel into numba source, and that into machine code."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from numba import types
+
+from dapsim import dtypes
+from dapsim.cache import c_function, source_of
+from dapsim.dtypes import DType
+from dapsim.fast import arithmetic, vector
+from dapsim.fast.expressions import Expressions, Term
+from dapsim.fast.fusion import Kernel, sums_rows
+from dapsim.fast.source import Source
+from dapsim.ir import COL, DEPTH, ROW, Op, Value
+
+_WORDS = types.CPointer(types.int64)
+_SIGNATURE = types.void(_WORDS, _WORDS, types.int64, types.int64)
+
+
+class Compiled(NamedTuple):
+    """`kernel(table, slots, first, stop)` does rows `first` to `stop`."""
+
+    address: int
+    text: str
+    table: list[int | Value]
+    work: int  # rough host cycles for all rows
+
+
+def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled:
+    writer = _Writer(kernel, constant)
+    source, (rows, cols) = writer.source, kernel.extent
+    text = writer.text()
+    shapes = tuple((n, t, source.lanes if wide else 1) for n, (t, wide) in source.types.items())
+    work = rows * -(-cols // source.lanes) * (source.cost + len(kernel.sinks))
+    return Compiled(_machine_code(text, shapes, source.lanes).address, text, source.table, work)
+
+
+@cache
+def _machine_code(text: str, shapes: tuple[tuple[str, DType, int], ...], lanes: int) -> Any:
+    identity = text + "".join(map(source_of, (sys.modules[__name__], vector, arithmetic, dtypes)))
+    namespace = {name: vector.Vector(dtype, count) for name, dtype, count in shapes}
+    namespace |= vector.FUNCTIONS | {"LANES": lanes, "__name__": __name__}
+    exec(text, namespace)  # generated from the IR: no user's text is in it
+    function = namespace["kernel"]
+    # Cached kernels from different processes must not share a symbol.
+    function.__qualname__ = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+    return c_function(function, _SIGNATURE, identity)
+
+
+class _Writer:
+    """Writes a kernel's sinks: stores, reductions and updates."""
+
+    def __init__(self, kernel: Kernel, constant: Callable[[Value], Any]) -> None:
+        self.source = Source(narrow=kernel.extent[1] == 1)
+        self._kernel = kernel
+        self._values = Expressions(kernel, self.source, constant)
+        self._columns = "0", self._values.width
+        self._lines: dict[str, list[str]] = defaultdict(list)
+
+    def text(self) -> str:
+        for op in self._kernel.sinks:
+            if op.name == "update":
+                self._update(op)
+            elif op.name == "reduce":
+                (self._reduce_rows if sums_rows(op) else self._reduce_columns)(op)
+            else:
+                self._store(op.result, op.result, "r", "c")
+        return self.source.text(self._columns, self._lines)
+
+    def _term(self, value: Value) -> Term:
+        return self._values.term(value, self._values.home)
+
+    def _store(self, target: Value, value: Value, row: str, col: str, depth: str = "0") -> None:
+        type = self.source.type(value.type.dtype, True)
+        address = self._values.row_address(target, row, depth)
+        self._lines["step"].append(f"store({type}, {address}, {col}, {self._term(value).name})")
+
+    def _update(self, op: Op) -> None:
+        at = dict(zip(op.attr, map(self._values.integer, op.args[2:]), strict=True))
+        self._store(op.result, op.args[1], at.get(ROW, "r"), at.get(COL, "c"), at.get(DEPTH, "0"))
+
+    def _neutral(self, op: Op) -> str:
+        """A vector that a reduction is not changed by."""
+        dtype, name = op.result.type.dtype, op.attr[0]
+        real = dtype.kind == "float"
+        ends = (math.inf, -math.inf) if real else (dtype.max, dtype.min)
+        number = {"min": ends[0], "max": ends[1], "and": 1}.get(name, 0)
+        carrier = dtypes.float64 if real else dtypes.int64
+        bits = dtype.cast(number).astype(carrier.storage).view("int64").item()
+        word = self.source.let(f"from_bits({self.source.type(carrier, False)}, {bits})")
+        return self.source.let(f"convert({self.source.type(dtype, True)}, {word})")
+
+    def _reduce_columns(self, op: Op) -> None:
+        name, dtype, neutral = op.attr[0], op.result.type.dtype, self._neutral(op)
+        total = f"total{len(self._lines['row start'])}"
+        part = f"where_({self._term(op.args[0]).name}, {neutral}, {self._values.tail()})"
+        address = self._values.row_address(op.result, "r")
+        self._lines["row start"].append(f"{total} = {neutral}")
+        self._lines["step"].append(f"{total} = {name}_({total}, {part})")
+        self._lines["row end"].append(
+            f"store({self.source.type(dtype, False)}, {address}, 0, {name}_across({total}))"
+        )
+
+    def _reduce_rows(self, op: Op) -> None:
+        name, term, width = op.attr[0], self._term(op.args[0]), self._values.width
+        where = (
+            f"{self.source.type(op.result.type.dtype, True)}, {self.source.address(op.result)}, c"
+        )
+        self._lines["start"] += [
+            f"for c in range(0, {width}, LANES):",
+            f"    store({where}, {self._neutral(op)})",
+        ]
+        self._lines["step"].append(f"store({where}, {name}_(load({where}), {term.name}))")
+        if name == "add" and term.support:  # a moved row is mostly zeros, which need no adding
+            low, high = term.support
+            for factor in dict.fromkeys(term.factors):
+                zero = self.source.let(f"sub_({factor}, {factor})")
+                wild = self.source.let(f"scalar(ne_({zero}, {zero}))")  # -1 unless it is finite
+                low = self.source.let(f"{low} & ~{wild}")
+                high = self.source.let(f"greater({high}, {width} & {wild})")
+            self._columns = f"greater({low}, 0) & -LANES", f"lesser({high}, {width})"

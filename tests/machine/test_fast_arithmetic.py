@@ -1,0 +1,73 @@
+"""Every elementwise operation of the fast engine, against NumPy."""
+
+import operator
+
+import numpy as np
+import pytest
+from oracle import OracleEngine
+
+import dapsim as dap
+
+ORDERED = [operator.lt, operator.le, operator.eq, operator.ne, dap.minimum, dap.maximum]
+SHARED = [operator.add, operator.sub, operator.mul, *ORDERED, lambda a, b: -abs(a)]
+REAL = [operator.truediv, lambda a, b: dap.sqrt(a)]
+WHOLE = [operator.floordiv, operator.mod, operator.xor, lambda a, b: ~a >> a.dtype.bits // 2]
+TARGETS = ["bool", "int5", "uint32", "int64", "float16", "float24", "float32", "float64"]
+
+
+def awkward_words(dtype):
+    rng = np.random.default_rng(dtype.bits)
+    if dtype.is_integer:
+        edges = [dtype.min, dtype.max, 0, 1, -1 % 2**64 if dtype.kind == "uint" else -1]
+        bits = np.array([n % 2**64 for n in edges], np.uint64)
+        return dtype.cast(np.append(bits, rng.integers(0, 2**64, 60, np.uint64)))
+    edges = [0, 1, dtype.tiny, dtype.tiny / 4, dtype.max, np.inf, np.nan, 1 + dtype.epsilon]
+    spread = rng.normal(size=60) * 10.0 ** rng.integers(-4, 5, 60)
+    return dtype.cast([*edges, *np.negative(edges), *spread])
+
+
+@pytest.mark.parametrize(
+    "name", ["int8", "uint3", "int37", "uint64", "float16", "float24", "float32", "float64"]
+)
+def test_operations_and_conversions_are_exact(name):
+    dtype = dap.dtype(name)
+    operations = SHARED + (WHOLE if dtype.is_integer else REAL)
+
+    @dap.program
+    def everything(a, b):
+        return [each(a, b) for each in operations] + [a.astype(target) for target in TARGETS]
+
+    words = awkward_words(dtype)
+    answers = []
+    for array in dap.Array(), dap.Array():
+        if answers:
+            array._engine = OracleEngine()
+        planes = [array.load(grid, dtype) for grid in np.meshgrid(words, words)]
+        answers.append([plane.read() for plane in everything(*planes)])
+    for found, expected in zip(*answers, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_float16_is_ieee_half():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    array = dap.Array()
+    product = dap.program(lambda a, b: a * b)(
+        *(array.load(h, "float16") for h in (halves, halves.T))
+    )
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(product.read(), halves * halves.T)
+
+
+@pytest.mark.parametrize("dtype", [dap.float32, dap.float64])
+@pytest.mark.parametrize("name", ["log", "exp"])
+def test_log_and_exp_are_within_two_ulps(name, dtype):
+    rng = np.random.default_rng(0)
+    reach = 1.2 * np.log(dtype.max)
+    with np.errstate(all="ignore"):
+        x = np.append(rng.uniform(-reach, reach, 20_000), rng.normal(size=20_000))
+        x = np.append(dtype.cast(np.exp(x) if name == "log" else x), awkward_words(dtype))
+        expected = getattr(np, name)(x.astype(np.longdouble)).astype(x.dtype)
+    found = dap.program(getattr(dap, name))(dap.Array().load(x, dtype)).read()[0]
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~finite], expected[~finite])
+    np.testing.assert_array_max_ulp(found[finite], expected[finite], 2)
