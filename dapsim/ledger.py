@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
+from dapsim import display
 from dapsim.costs import Kind, Price
 from dapsim.ir import Block, Graph, Op
 from dapsim.machine import Machine
@@ -110,6 +111,9 @@ class Ledger:
             lines.append(f"by {title}")
             lines += [f"  {name:{width}} {n:15,} {n / total:7.1%}" for name, n in rows]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return display.html("ledger", self)
 
 
 def merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
