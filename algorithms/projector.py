@@ -1,0 +1,99 @@
+"""The parallel-beam projector: attenuate, shear, add down the columns, and rebin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import dapsim as dap
+from dapsim.algorithms.problem import ParallelBeam, Views
+from dapsim.algorithms.rebin import Rebin, load_rebin
+from dapsim.algorithms.sampling import sampling
+from dapsim.algorithms.shear import Shear, load_shear
+from dapsim.algorithms.views import HeldViews, Run
+
+
+@dataclass(frozen=True)
+class Projector:
+    shear: Shear
+    rebin: Rebin
+    halves: tuple[Run, ...]
+    pixel_survival: dap.Plane | None = None  # SPECT: a plane for each view, transposed as it is
+    bin_survival: dap.Plane | None = None  # PET
+
+    @property
+    def dtype(self) -> dap.DType:
+        return self.shear.fraction.dtype
+
+    @dap.section("project")
+    def forward(self, image: dap.Plane) -> dap.Plane:
+        lines = dap.variable(dap.zeros(self.rebin.lines_shape, self.dtype))
+        for run in self.halves:
+            turned = image.T if run.transposed else image
+            for k in dap.loop(run.views):
+                view = run.first + k
+                lines[view] = self.shear.forward(self._attenuated(turned, view), view).sum(0)
+        data = self.rebin.forward(lines)
+        return data if self.bin_survival is None else data * self.bin_survival
+
+    @dap.section("back-project")
+    def back(self, data: dap.Plane) -> dap.Plane:
+        lines = self.rebin.back(data if self.bin_survival is None else data * self.bin_survival)
+        parts = []
+        for run in self.halves:
+            total = dap.variable(dap.zeros((self.shear.size,) * 2, self.dtype))
+            for k in dap.loop(run.views):
+                view = run.first + k
+                total += self._attenuated(self.shear.back(lines[view], view), view)
+            parts.append(total.T if run.transposed else total.copy())
+        return sum(parts[1:], parts[0])
+
+    def _attenuated(self, image: dap.Plane, view: dap.Plane) -> dap.Plane:
+        return image if self.pixel_survival is None else image * self.pixel_survival[view]
+
+
+@dap.program
+@dap.section("attenuation")
+def pixel_survival(
+    shear: Shear, quadrants: tuple[Run, ...], row_lengths: dap.Plane, attenuation: dap.Plane
+) -> dap.Plane:
+    """exp(-integral of the attenuation), from the middle of each pixel to each view's camera."""
+    survival = dap.variable(
+        dap.zeros((row_lengths.shape[0], *attenuation.shape), attenuation.dtype)
+    )
+    for run in quadrants:
+        turned = attenuation.T if run.transposed else attenuation
+        for k in dap.loop(run.views):
+            view = run.first + k
+            crossed = shear.forward(turned, view)
+            path = dap.cumsum(crossed, 0, reverse=run.camera_below) - crossed / 2
+            survival[view] = dap.exp(shear.back(path, view) * -row_lengths[view, 0])
+    return survival
+
+
+@dap.program
+@dap.section("attenuation")
+def bin_survival(projector: Projector, pixel_length: float, attenuation: dap.Plane) -> dap.Plane:
+    """exp(-integral of the attenuation) along each bin's whole line."""
+    return dap.exp(projector.forward(attenuation) * -pixel_length)
+
+
+def load_projector(
+    array: dap.Array, system: ParallelBeam, dtype: dap.DType, views: Views, reuse: Projector | None
+) -> Projector:
+    geometry = system.geometry
+    held = HeldViews(geometry, views)
+    if reuse:
+        projector = replace(reuse, pixel_survival=None, bin_survival=None)
+    else:
+        plan = sampling(geometry, system.blur)
+        shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)
+        projector = Projector(shear, rebin, held.halves)
+    if system.attenuation is None:
+        return projector
+    attenuation = array.load(system.attenuation, dtype, "attenuation map")
+    centimeters = geometry.millimeters / 10
+    if system.modality == "pet":
+        return replace(projector, bin_survival=bin_survival(projector, centimeters, attenuation))
+    row_lengths = array.load(centimeters / held.cell_width, dtype, "row lengths")
+    survival = pixel_survival(projector.shear, held.quadrants, row_lengths, attenuation)
+    return replace(projector, pixel_survival=survival)

@@ -1,0 +1,101 @@
+"""Rebinning by area, from each view's line of cells to the detector's bins, all views at once.
+
+A bin is 1 to 1.41 cells wide, so it overlaps at most three. The middle one, its anchor, adds up
+their shares, and a single move then closes the anchors up into bins.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+import dapsim as dap
+from dapsim.algorithms.problem import Floats, Indices
+from dapsim.algorithms.sampling import Sampling
+from dapsim.algorithms.views import HeldViews
+
+_AROUND = (-1, 0, 1)
+
+
+@dataclass(frozen=True)
+class Rebin:
+    shares: tuple[dap.Plane, ...]  # at each anchor, of the cells around it; 0 elsewhere
+    closing: dap.Plane
+    opening: dap.Plane
+    lines_shape: tuple[int, int]
+    data_shape: tuple[int, int]
+
+    @dap.section("rebin")
+    def forward(self, lines: dap.Plane) -> dap.Plane:
+        cells = lines.resize(self.closing.shape)
+        west, own, east = (
+            share * cells.neighbor(0, step, edges="planar")
+            for step, share in zip(_AROUND, self.shares, strict=True)
+        )
+        return (west + own + east).move(self.closing).resize(self.data_shape)
+
+    @dap.section("rebin")
+    def back(self, data: dap.Plane) -> dap.Plane:
+        anchors = data.broadcast(self.data_shape).resize(self.opening.shape).move(self.opening)
+        west, own, east = (
+            (share * anchors).neighbor(0, -step, edges="planar")
+            for step, share in zip(_AROUND, self.shares, strict=True)
+        )
+        return (west + own + east).resize(self.lines_shape)
+
+
+def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DType) -> Rebin:
+    geometry = held.geometry
+    shape = (len(held), max(plan.length + 1, geometry.bins))
+    stretch = 1 / held.cell_width - 1
+    offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
+    first_edge = plan.margin + geometry.size / 2 - (geometry.bins / 2 + offset) / held.cell_width
+
+    def edge_offsets(bins: Indices) -> Floats:
+        """How far each bin's left edge is beyond the start of the cell with the bin's number."""
+        return np.round(first_edge + stretch * bins, 9)
+
+    def anchor_offsets(bins: Indices) -> Indices:
+        return np.floor(edge_offsets(bins)).astype(np.intp) + 1
+
+    ends = anchor_offsets(np.array([0, geometry.bins - 1]))
+    low, high = int(ends.min()), int(ends.max())
+    bins, columns = np.arange(geometry.bins), np.arange(shape[1])
+
+    def at_anchors(values: Floats | float) -> Floats:
+        """One value for each bin, laid out along the cells."""
+        spread = np.zeros((shape[0], shape[1] + 2))
+        np.put_along_axis(spread, np.clip(anchors(), -1, shape[1]) + 1, values, axis=1)
+        return spread[:, 1:-1]
+
+    @cache
+    def anchors() -> Indices:
+        return bins + anchor_offsets(bins)
+
+    def shares(step: int) -> dap.Plane:
+        def overlap() -> Floats:
+            left = edge_offsets(bins) - anchor_offsets(bins) - step
+            right = edge_offsets(bins + 1) + 1 - anchor_offsets(bins) - step
+            return at_anchors(np.clip(right, 0, 1) - np.clip(left, 0, 1))
+
+        return array.load(dap.Lazy(shape, overlap), dtype, "rebin shares")
+
+    def closing() -> Indices:
+        return anchor_offsets(np.minimum(columns, geometry.bins - 1))
+
+    def opening() -> Floats:
+        # Cells that are no anchor take a neighbour's bin, which keeps the paths apart.
+        passed = np.cumsum(at_anchors(1), axis=1) + (anchors() < 0).sum(axis=1, keepdims=True)
+        return np.clip(passed - 1 - columns, -high, -low)
+
+    return Rebin(
+        tuple(map(shares, _AROUND)),
+        array.load(dap.Lazy(shape, closing), dap.route(low, high), "rebin routes"),
+        array.load(
+            dap.Lazy(shape, opening), dap.route(-high, -low, spreading=True), "rebin routes"
+        ),
+        (len(held), plan.length),
+        (len(held), geometry.bins),
+    )
