@@ -13,21 +13,25 @@ from dapsim.errors import InputError
 
 MAX_VALUES = 1 << 28  # a volume of 512 x 512 x 1,024
 
+Content = Literal["projections", "image"]
+Direction = Literal["ccw", "cw"]
+
 
 @dataclass(frozen=True)
 class Header:
     """What a file says of its values, in dapsim's conventions. None where it is silent."""
 
-    content: Literal["projections", "image"] | None = None
+    content: Content | None = None
     modality: Literal["spect", "pet"] | None = None
     arc: float | None = None
     start_angle: float | None = None
-    direction: Literal["ccw", "cw"] | None = None
+    direction: Direction | None = None
     center_offset: float | None = None
     radius: float | None = None
     pixel_size: float | None = None
     slice_spacing: float | None = None
     units: str | None = None
+    notes: tuple[str, ...] = ()  # what the reader did that the user should know of
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,48 @@ class Dataset:
     header: Header = field(default_factory=Header)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the caller wants from a file."""
+
+    content: Content = "image"
+    variable: str | None = None
+    energy_window: int | None = None
+
+
+def sides(shape: Sequence[int]) -> str:
+    return " x ".join(f"{side:,}" for side in shape) or "1"
+
+
 def check_size(shape: Sequence[int]) -> None:
     """Refuse a shape that a file declares, before anything is allocated for it."""
-    sides = " x ".join(f"{side:,}" for side in shape)
     if any(side < 1 for side in shape):
-        raise InputError(f"it declares {sides} values, which is none: export it again")
+        raise InputError(f"it declares {sides(shape)} values, which is none: export it again")
     if math.prod(map(int, shape)) > MAX_VALUES:
         raise InputError(
-            f"it declares {sides} values, and the limit is {MAX_VALUES:,}: "
+            f"it declares {sides(shape)} values, and the limit is {MAX_VALUES:,}: "
             "correct the header, or split the data into fewer slices"
         )
+
+
+def check_length(name: str, needed: int, present: int) -> None:
+    if present < needed:
+        raise InputError(
+            f"{name} is truncated: the header calls for {needed:,} bytes, and it has "
+            f"{present:,}. Copy it again, or correct the header"
+        )
+
+
+def check_content(found: Content | None, request: Request) -> None:
+    if found == "image" and request.content == "projections":
+        raise InputError(
+            "it is an image, already reconstructed, and not projections: "
+            "export the raw acquisition, or make projections of it with `dapsim project`"
+        )
+    if found == "projections" and request.content == "image":
+        raise InputError("it holds projections, and an image is needed here: reconstruct it first")
+
+
+def check_square(width: float | None, height: float | None) -> None:
+    if width and height and not math.isclose(width, height, rel_tol=1e-3):
+        raise InputError(f"its pixels are {width:g} x {height:g} mm: resample it to square ones")

@@ -1,13 +1,164 @@
-"""Reading a file of any format."""
+"""Reading and writing a file of any format. A format's library loads only when it is needed."""
 
 from __future__ import annotations
 
+import importlib
+import logging
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dapsim.scenarios.files.dataset import Dataset
+from dapsim.errors import InputError
+from dapsim.scenarios.files.dataset import Dataset, Header, Request, sides
+from dapsim.scenarios.output import Output
+from dapsim.settings import unknown
+
+READERS = {  # the module here that reads each ending
+    "arrays": (".npy", ".npz", ".mat"),
+    "interfile": (".hs", ".hv", ".h33", ".h00"),
+    "dicom": (".dcm", ".ima"),
+    "nifti": (".nii", ".nii.gz"),
+    "bitmaps": (".tif", ".tiff", ".png"),
+    "text": (".csv", ".tsv", ".txt", ".dat", ".asc"),
+}
+RAW_ENDINGS = {".s": ".hs", ".v": ".hv", ".i33": ".h33", ".a00": ".h00"}
+WRITERS = ("npy", "nifti", "interfile")
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its faults come back as errors
 
 
 def read(path: str | Path, variable: str | None = None) -> Dataset:
-    return Dataset(np.load(path))
+    """An image, as [row, col] or [slice, row, col]. FILE:NAME also names a `variable`."""
+    dataset = _read(Path(path), Request("image", variable))
+    return _without_unit_axis(dataset, 0)
+
+
+def read_projections(
+    path: str | Path,
+    variable: str | None = None,
+    energy_window: int | None = None,
+    axes: str | None = None,
+) -> Dataset:
+    """Projections, as [view, bin] or [view, slice, bin].
+
+    `axes`, such as "bin,view", gives the order of a file that has no header to say it.
+    """
+    dataset = _read(Path(path), Request("projections", variable, energy_window))
+    values, header = dataset.values, dataset.header
+    if energy_window not in (None, 1) and header.arc is None:
+        raise InputError(f"{path} has no energy windows: leave out --energy-window")
+    if values.ndim == 1:
+        raise InputError(f"{path} is one list of {len(values):,} values: give views x bins")
+    if axes and header.content is None:
+        dataset = replace(dataset, values=_ordered(values, axes))
+    elif header.content is None:
+        dataset = _without_unit_axis(dataset, 0)  # a picture is a stack of one frame
+    return _without_unit_axis(dataset, 1)
+
+
+def _ordered(values: NDArray[Any], axes: str) -> NDArray[Any]:
+    names = [name.strip().removesuffix("s") for name in axes.lower().split(",")]
+    values = values.squeeze() if values.ndim > len(names) else values
+    wanted = ["view", "bin"] if values.ndim == 2 else ["view", "slice", "bin"]
+    if sorted(names) != sorted(wanted):
+        raise InputError(
+            f"--axes {axes} does not describe {sides(values.shape)} values: "
+            f"give {','.join(wanted)} in the file's order"
+        )
+    return values.transpose([names.index(name) for name in wanted])
+
+
+def _without_unit_axis(dataset: Dataset, axis: int) -> Dataset:
+    if dataset.values.ndim == 3 and dataset.values.shape[axis] == 1:
+        return replace(dataset, values=dataset.values.squeeze(axis))
+    return dataset
+
+
+def _read(path: Path, request: Request) -> Dataset:
+    name, colon, variable = path.name.rpartition(":")
+    if colon and name.lower().endswith((".npz", ".mat")):
+        path, request = path.with_name(name), replace(request, variable=variable)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about details that are not used here
+            dataset: Dataset = _module(_format(path)).read(path, request)
+        values = dataset.values
+        if not 1 <= values.ndim <= 3 or values.dtype.kind not in "biufc":
+            raise InputError(
+                f"it has {sides(values.shape)} values of {values.dtype.name}: "
+                "give one slice or one volume of numbers"
+            )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except PermissionError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own ways to fail on a damaged file
+        cause = (str(error) or type(error).__name__).splitlines()[0][:160]
+        raise InputError(
+            f"{path} is truncated, damaged, or not what its name says ({cause}): "
+            "copy or export it again"
+        ) from error
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    notes = tuple(f"{path.name}: {note}" for note in dataset.header.notes)
+    return Dataset(values, replace(dataset.header, notes=notes))
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{name}")
+
+
+def _format(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(
+            "it is a folder or a device: name one data file"
+            if path.exists()
+            else "there is no such file: check the path"
+        )
+    with path.open("rb") as file:
+        start = file.read(1024)
+    if not start:
+        raise InputError("it is empty: copy or export it again")
+    # These two formats go by many endings, or by none.
+    if start[128:132] == b"DICM":
+        return "dicom"
+    if b"interfile" in start.lower() and b":=" in start:
+        return "interfile"
+    for module, endings in READERS.items():
+        if path.name.lower().endswith(endings):
+            return module
+    if ending := RAW_ENDINGS.get(path.suffix.lower()):
+        raise InputError(f"it is raw Interfile data: name its header, {path.stem}{ending}")
+    raise InputError(
+        "its format is not one that dapsim reads: give Interfile, DICOM, NIfTI, .npy, .npz, .mat, "
+        "TIFF, PNG, or text (.csv, .tsv, .txt)"
+    )
+
+
+def check_formats(formats: Iterable[str] | None) -> list[str]:
+    """The formats to write besides .npy. Call it before any long work."""
+    listed = [formats] if isinstance(formats, str) else formats or ()
+    names = [name.strip().lower() for item in listed for name in item.split(",")]
+    for name in names:
+        if name not in WRITERS:
+            raise InputError(unknown("format", name, WRITERS))
+    return sorted(set(names) - {"npy"})
+
+
+def write_image(
+    output: Output,
+    stem: str,
+    values: NDArray[Any],
+    header: Header,
+    formats: Iterable[str] | None = None,
+) -> None:
+    """Write STEM.npy and any other `formats`. Projections say so in their `header`."""
+    output.array(f"{stem}.npy", values)
+    dataset = Dataset(np.atleast_2d(values), replace(header, content=header.content or "image"))
+    for name in check_formats(formats):
+        _module(name).write(output.path(stem), dataset)

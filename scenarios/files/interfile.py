@@ -1,0 +1,283 @@
+"""Interfile: a text header beside raw values. Conventions follow STIR's."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.errors import InputError
+from dapsim.scenarios.files.dataset import (
+    Dataset,
+    Header,
+    Request,
+    check_content,
+    check_length,
+    check_size,
+    check_square,
+    sides,
+)
+from dapsim.scenarios.files.interfile_keys import Keys, squeezed
+from dapsim.scenarios.files.orbit import FILE_ZERO, orbit, pick_window, refuse_collimator
+
+BLOCK = 2048
+NUMBER_FORMATS = {  # NumPy's kind, and the bytes that it may have, the default first
+    "unsignedinteger": ("u", (0, 1, 2, 4, 8)),
+    "signedinteger": ("i", (0, 1, 2, 4, 8)),
+    "float": ("f", (4, 8)),
+    "shortfloat": ("f", (4,)),
+    "longfloat": ("f", (8,)),
+}
+COLLIMATORS = {"pinhole": "pinhole", "fan": "fan beam", "cone": "cone beam", "slant": "slant hole"}
+SCALE_KEYS = ("image scaling factor", "NUD/rescale slope", "quantification units")
+
+
+def read(path: Path, request: Request) -> Dataset:
+    keys = Keys(path)
+    status = keys.word("process status")
+    if keys.word("matrix axis label [1]").startswith("tangential"):
+        reader = _pet
+    elif status == "acquired" or (
+        status != "reconstructed"
+        and (keys.texts("number of projections") or keys.texts("extent of rotation"))
+    ):
+        reader = _spect
+    else:
+        reader = _image
+    check_content("image" if reader is _image else "projections", request)
+    for key in ("number of time frames", "number of time windows", "number of gates"):
+        if keys.count(key, 1) > 1:
+            raise InputError(f"it is dynamic or gated (`{key}` is over 1): export one frame")
+    return reader(path, keys, request)
+
+
+def _image(path: Path, keys: Keys, request: Request) -> Dataset:
+    depths = ("matrix size [3]", "number of slices", "total number of images")
+    slices = next((keys.count(key) for key in depths if keys.texts(key)), 1)
+    width, height, depth = (keys.number(f"scaling factor (mm/pixel) [{n}]") for n in (1, 2, 3))
+    check_square(width, height)
+    if width and not depth:
+        depth = width * (keys.number("centre-centre slice separation (pixels)") or 0) or None
+    values = _values(path, keys, (slices, *_frame(keys)))
+    units = keys.text("image units")
+    return Dataset(values, Header("image", pixel_size=width, slice_spacing=depth, units=units))
+
+
+def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
+    _check_parallel(keys)
+    windows = keys.count("number of energy windows", 1) or 1
+    views = keys.count("number of projections")
+    check_size((windows, views, *_frame(keys)))
+    window = pick_window(
+        [_window(keys, n) for n in range(1, min(windows, 99) + 1)], request.energy_window
+    )
+    starts = _start_angles(keys, windows, views)
+    frames = _values(path, keys, (windows, len(starts) * views, *_frame(keys)))[window]
+    direction = keys.word("direction of rotation") or "cw"
+    if direction not in ("cw", "ccw"):
+        raise InputError(f"`direction of rotation` is {direction!r}: write CW or CCW")
+    extent = keys.number("extent of rotation")
+    step = (360 if extent is None else extent) / views * (1 if direction == "ccw" else -1)
+    width, height = (keys.number(f"scaling factor (mm/pixel) [{n}]") for n in (1, 2))
+    corrected = keys.word("centre of rotation") == "corrected"
+    return orbit(
+        frames,
+        np.add.outer(starts, step * np.arange(views)).ravel(),
+        step,
+        Header(pixel_size=width, slice_spacing=height),
+        radii=keys.numbers("radius") + keys.numbers("radii"),
+        offsets=[] if corrected else keys.numbers("X_offset"),
+    )
+
+
+def _check_parallel(keys: Keys) -> None:
+    described = (keys.texts(f"collimator{part}") for part in ("", " type", " name", " geometry"))
+    text = squeezed(" ".join(value for values in described for value in values))
+    for word, kind in COLLIMATORS.items():
+        if word in text:
+            raise refuse_collimator(kind)
+
+
+def _window(keys: Keys, number: int) -> str:
+    low, high = (keys.number(f"energy window {end} level [{number}]") for end in ("lower", "upper"))
+    return f"({low:g}-{high:g} keV)" if low and high else ""
+
+
+def _start_angles(keys: Keys, windows: int, views: int) -> list[float]:
+    """One for each head whose `views` frames follow the last head's."""
+    heads = keys.count("number of detector heads", 1)
+    images = keys.count("total number of images", 0) // windows
+    first = "first projection angle in data set"
+    key = first if keys.texts(first) else "start angle"
+    if heads <= 1 or images == views or (not images and len(keys.texts(key)) <= 1):
+        return [keys.number(key) or 0.0]
+    starts = keys.numbers(key)
+    if len(starts) not in (heads, heads * windows):
+        raise InputError(f"it has {heads} heads: give a `start angle` for each of them")
+    return starts[:heads]
+
+
+def _pet(path: Path, keys: Keys, request: Request) -> Dataset:
+    if keys.count("matrix size [5]", 1) > 1:
+        raise InputError("it is time-of-flight PET, which dapsim does not model: add up those bins")
+    tilts = [keys.numbers(f"{end} ring difference per segment") for end in ("minimum", "maximum")]
+    if keys.count("matrix size [4]", 1) > 1 or sum(tilts[0]) + sum(tilts[1]):
+        raise InputError(
+            "it has oblique PET segments, and dapsim models direct slices only: "
+            "rebin it to 2-D first (SSRB or FORE)"
+        )
+    if "arccorrection" not in (keys.word("applied corrections") or "arccorrection"):
+        raise InputError(
+            "it is not arc-corrected, and dapsim needs even bins: arc-correct it first"
+        )
+    labels = [keys.word(f"matrix axis label [{n}]") for n in (3, 2)]
+    if labels.count("view") != 1:
+        raise InputError("one of `matrix axis label [2]` and `[3]` must be `view`: correct them")
+    values = _values(path, keys, (keys.count("matrix size [3]"), *_frame(keys)))
+    width = keys.number("effective central bin size (cm)") or keys.number("default bin size (cm)")
+    rings = keys.number("distance between rings (cm)")
+    bins = values.shape[-1]
+    header = Header(
+        "projections",
+        "pet",
+        arc=180.0,
+        start_angle=-(keys.number("view offset (degrees)") or 0.0) % 360,
+        direction="cw",  # STIR's y axis points down
+        center_offset=bins // 2 - (bins - 1) / 2,
+        pixel_size=width and 10 * width,
+        slice_spacing=rings and 10 * rings / (2 if any(tilts[1]) else 1),  # cross planes interleave
+    )
+    return Dataset(values if labels[0] == "view" else values.swapaxes(0, 1), header)
+
+
+def _frame(keys: Keys) -> tuple[int, int]:
+    return keys.count("matrix size [2]"), keys.count("matrix size [1]")
+
+
+def _values(path: Path, keys: Keys, shape: tuple[int, ...]) -> NDArray[Any]:
+    check_size(shape)
+    dtype, data = _dtype(keys), _data_file(path, keys)
+    offset = keys.count("data offset in bytes", BLOCK * keys.count("data starting block", 0))
+    needed, present = offset + math.prod(shape) * dtype.itemsize, data.stat().st_size
+    check_length(data.name, needed, present)
+    padding = present % 512 == 0 and present - needed < BLOCK
+    if present - needed >= shape[-1] * dtype.itemsize and not padding:
+        raise InputError(
+            f"{data.name} has {present:,} bytes, and {sides(shape)} values fill only {needed:,}: "
+            "correct the header's sizes, number format or data offset"
+        )
+    values = np.fromfile(data, dtype, math.prod(shape), offset=offset).reshape(shape)
+    scale, intercept = _scale(keys, shape[-3]), keys.number("NUD/rescale intercept") or 0
+    return values * scale + intercept if (scale != 1).any() or intercept else values
+
+
+def _scale(keys: Keys, frames: int) -> NDArray[np.float32]:
+    """The factor for each frame. Writers state it under any of three keys, or under several."""
+    for key in SCALE_KEYS:
+        named_units = key == SCALE_KEYS[-1] and keys.word(key)[:1].isalpha()
+        factors = [] if named_units else keys.numbers(key)
+        if len(set(factors)) > 1 and len(factors) != frames:
+            raise InputError(f"`{key}` has {len(factors)} values: give 1 or {frames}")
+        if set(factors) - {1.0}:
+            return np.resize(factors, (frames, 1, 1)).astype(np.float32)
+    return np.ones(1, np.float32)
+
+
+def _dtype(keys: Keys) -> np.dtype[Any]:
+    name = keys.word("number format")
+    if name not in NUMBER_FORMATS:
+        raise InputError(
+            f"`number format` is {keys.text('number format') or 'missing'}: write unsigned "
+            "integer, signed integer, short float or long float"
+        )
+    kind, widths = NUMBER_FORMATS[name]
+    width = keys.count("number of bytes per pixel", widths[0] or None)
+    if not width or width not in widths:
+        raise InputError(f"`number of bytes per pixel` is {width}, which its number format lacks")
+    order = keys.word("imagedata byte order") or "bigendian"
+    if order not in ("bigendian", "littleendian"):
+        raise InputError(f"`imagedata byte order` is {order!r}: write LITTLEENDIAN or BIGENDIAN")
+    return np.dtype(f"{'>' if order == 'bigendian' else '<'}{kind}{width}")
+
+
+def _data_file(header: Path, keys: Keys) -> Path:
+    """Headers outlive their folders, so the data may be beside one, whatever path it gives."""
+    name = (keys.text("name of data file") or "").strip("\"'")
+    if not name:
+        raise InputError("it lacks the key `name of data file`: add it to the header")
+    base = PureWindowsPath(name).name
+    beside = (path for path in header.parent.iterdir() if path.name.lower() == base.lower())
+    for path in (header.parent / name, *beside):
+        if path.is_file():
+            return path
+    raise InputError(f"its data file {base} is missing: put it beside the header")
+
+
+def write(stem: Path, dataset: Dataset) -> None:
+    """Write STEM.hv and STEM.v for an image, or STEM.hs and STEM.s for projections."""
+    values, header = dataset.values, dataset.header
+    projections = header.content == "projections"
+    if values.ndim == 2:
+        values = values[:, None] if projections else values[None]
+    values = values.astype("<f8" if values.dtype == np.float64 else "<f4")
+    data = stem.with_suffix(".s" if projections else ".v")
+    header = replace(header, slice_spacing=header.slice_spacing or header.pixel_size)
+    keys = {
+        "!INTERFILE": "",
+        "!imaging modality": "nucmed",
+        "!version of keys": "3.3",
+        "!name of data file": data.name,
+        "!GENERAL DATA": "",
+        "!GENERAL IMAGE DATA": "",
+        "!type of data": "Tomographic",
+        "!total number of images": len(values),
+        "imagedata byte order": "LITTLEENDIAN",
+        "!SPECT STUDY (general)": "",
+        "!number format": "float",
+        "!number of bytes per pixel": values.itemsize,
+        **(_projection_keys if projections else _image_keys)(values.shape, header),
+        "!END OF INTERFILE": "",
+    }
+    lines = [f"{key} := {value}".strip() for key, value in keys.items() if value is not None]
+    data.with_suffix(f".h{data.suffix[1:]}").write_text("\n".join(lines) + "\n", "utf-8")
+    values.tofile(data)
+
+
+def _axis_keys(shape: tuple[int, ...], spacings: tuple[float | None, ...]) -> dict[str, Any]:
+    keys: dict[str, Any] = {"number of dimensions": len(spacings)}
+    for axis, spacing in enumerate(spacings, 1):
+        keys[f"!matrix size [{axis}]"] = shape[-axis]
+        keys[f"scaling factor (mm/pixel) [{axis}]"] = spacing
+    return keys
+
+
+def _image_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
+    return {
+        "!process status": "Reconstructed",
+        **_axis_keys(shape, (header.pixel_size, header.pixel_size, header.slice_spacing)),
+        "!SPECT STUDY (reconstructed data)": "",
+        "!number of slices": shape[0],
+        "image units": header.units,
+    }
+
+
+def _projection_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
+    if header.center_offset and not header.pixel_size:
+        raise InputError("Interfile states the centre offset in mm: add --pixel-size")
+    return {
+        "!process status": "Acquired",
+        **_axis_keys(shape, (header.pixel_size, header.slice_spacing)),
+        "!number of projections": shape[0],
+        "!extent of rotation": header.arc,
+        "!SPECT STUDY (acquired data)": "",
+        "!direction of rotation": (header.direction or "ccw").upper(),
+        "start angle": ((header.start_angle or 0) + FILE_ZERO) % 360,
+        "Centre_of_rotation": "Single_value" if header.center_offset else None,
+        "!X_offset": (header.center_offset or 0) * (header.pixel_size or 0) or None,
+        "orbit": "Circular",
+        "radius": header.radius,
+    }

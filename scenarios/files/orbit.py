@@ -1,0 +1,111 @@
+"""What Interfile and DICOM share: heads, energy windows and orbits of a rotating camera."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.errors import InputError
+from dapsim.scenarios.files.dataset import Dataset, Header
+
+# Both formats count angles anticlockwise from the patient's back, and dapsim from above the image.
+FILE_ZERO = 180.0
+ANGLE_TOLERANCE = 0.25  # of the step between views
+RADIUS_TOLERANCE = 0.02
+
+
+def refuse_collimator(kind: str) -> InputError:
+    return InputError(
+        f"its collimator is {kind}, and dapsim models parallel holes only: "
+        "rebin the data to parallel beams first"
+    )
+
+
+def pick_window(labels: Sequence[str], chosen: int | None) -> int:
+    """The index of the energy window that the user chose by its number, from 1."""
+    if chosen is None and len(labels) == 1:
+        return 0
+    if chosen is None or not 1 <= chosen <= len(labels):
+        listing = "; ".join(f"{n} {label}".strip() for n, label in enumerate(labels[:12], 1))
+        raise InputError(f"its energy windows are {listing}: choose one with --energy-window")
+    return chosen - 1
+
+
+def orbit(
+    frames: NDArray[Any],
+    angles: NDArray[np.float64],
+    step: float,
+    header: Header,
+    radii: Sequence[float] = (),
+    offsets: Sequence[float] = (),
+) -> Dataset:
+    """Frames of any heads, at the file's `angles`, as one evenly spaced sweep.
+
+    `step` is one head's, and negative for clockwise. `radii` and `offsets` are in mm.
+    """
+    sign, step = np.sign(step), abs(step)
+    if not 0 < step <= 360:
+        raise InputError(f"its views are {step:g} degrees apart: correct the extent of rotation")
+    turned = sign * (angles - angles[0])
+    slack = ANGLE_TOLERANCE * step
+    notes = list(header.notes)
+    if not np.allclose(turned, step * np.arange(len(turned)), rtol=0, atol=slack):
+        groups, step = _sweep((turned + slack) % 360 - slack, step)
+        frames, angles = frames[groups], angles[groups[:, 0]]
+        frames = frames.sum(axis=1, dtype=np.result_type(frames, np.float32))
+        if groups.shape[1] > 1:
+            notes.append(f"added the {groups.shape[1]} frames that were taken at each angle")
+    radii = [radius for radius in radii if radius > 0]
+    radius = float(np.mean(radii)) if radii else None
+    if radius and np.ptp(radii) > RADIUS_TOLERANCE * radius:
+        notes.append(f"the orbit is not circular (mean {radius:.0f} mm), so --blur needs --radius")
+        radius = None
+    header = replace(
+        header,
+        content="projections",
+        modality="spect",
+        arc=round(step * len(frames), 9),
+        start_angle=float(angles[0] + FILE_ZERO) % 360,
+        direction="ccw" if sign > 0 else "cw",
+        center_offset=_center_offset(offsets, header.pixel_size),
+        radius=radius,
+        notes=tuple(notes),
+    )
+    return Dataset(frames, header)
+
+
+def _sweep(turned: NDArray[np.float64], step: float) -> tuple[NDArray[np.intp], float]:
+    """Which frames lie at each angle of an even sweep, as [view, repeat], and the sweep's step."""
+    slack = ANGLE_TOLERANCE * step
+    order = np.argsort(turned, kind="stable")
+    gaps = np.diff(turned[order], prepend=turned.max() - 360)
+    first = gaps.argmax() if gaps.max() > step + slack else 0  # a part of a circle starts here
+    order, gaps = np.roll(order, -first), np.roll(gaps, -first)
+    views = max(np.count_nonzero(gaps > slack), 1)
+    if len(order) % views == 0:
+        groups = order.reshape(views, -1)
+        along = (turned[groups] - turned[order[0]] + slack) % 360 - slack
+        for spacing in (step, 360 / views, step / 2):  # interleaved heads halve the step
+            if np.allclose(along, spacing * np.arange(views)[:, None], rtol=0, atol=slack):
+                return groups, spacing
+    raise InputError(
+        "its views are not evenly spaced (frames are missing, or the heads' arcs overlap in part "
+        "or leave gaps), and dapsim needs even spacing: export one head, or resample the views"
+    )
+
+
+def _center_offset(offsets: Sequence[float], pixel_size: float | None) -> float | None:
+    if not any(offsets):
+        return None
+    if not pixel_size:
+        raise InputError("it gives a centre offset in mm and no pixel size: add the pixel size")
+    if np.ptp(offsets) > pixel_size / 2:
+        raise InputError(
+            "its heads have different centres of rotation, and dapsim models one: "
+            "export it with the centre-of-rotation correction applied"
+        )
+    return float(np.mean(offsets)) / pixel_size

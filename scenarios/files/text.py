@@ -1,0 +1,165 @@
+"""Tables of numbers in text, as programs and spreadsheets save them."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.errors import InputError
+from dapsim.scenarios.files.dataset import Dataset, Header, Request
+
+MAX_BYTES = 1 << 26
+FEWEST_LABELS = 5  # a shorter even run of numbers could well be data
+_NUMERIC = re.compile(r"[-+(]?[.,]?\d[-+\d.,eE ]*\)?|[-+]?(?i:nan|inf)")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def numbers(self) -> list[str]:
+        return [cell for cell in self.cells if _NUMERIC.fullmatch(cell)]
+
+
+def read(path: Path, request: Request) -> Dataset:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"it is text of over {MAX_BYTES:,} bytes: save it as .npy")
+    text = path.read_text("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError("it is not UTF-8 text: save it with the UTF-8 encoding")
+    lines = [(n, line.partition("#")[0]) for n, line in enumerate(text.split("\n"), 1)]
+    lines = [(n, line) for n, line in lines if line.strip()]
+    delimiter = _delimiter([line for _, line in lines])
+    rows = [row for row in _split(lines, delimiter) if row.cells]
+    notes: list[str] = []
+    rows = _without_labels(_without_headings(rows, notes), notes)
+    values = _parse(rows, delimiter)
+    for name, table in (("row", values), ("column", values.T)):
+        if (
+            len(table) > FEWEST_LABELS
+            and table[-1].any()
+            and np.allclose(table[-1], table[:-1].sum(axis=0), rtol=1e-4, atol=0)
+            and np.count_nonzero(table.any(axis=1)) > 2
+        ):
+            raise InputError(f"its last {name} is the total of the others: delete it")
+    return Dataset(values, Header(notes=tuple(notes)))
+
+
+def _delimiter(lines: list[str]) -> str | None:
+    """What most lines have between their numbers. None is any white space."""
+    votes: Counter[str | None] = Counter()
+    for line in lines[:: len(lines) // 100 + 1]:
+        spaced = re.search(r'[\d"] +[-+.\d"]', line) and not re.search(r'"\s*,|,.*,\S*,', line)
+        marks = [mark for mark in ";\t|" if mark in line.strip()]
+        votes[marks[0] if marks else None if spaced or "," not in line else ","] += len(line)
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def _split(lines: list[tuple[int, str]], delimiter: str | None) -> Iterator[Row]:
+    for number, line in lines:
+        line = line.replace("\u2212", "-").rstrip("\x1a")
+        if delimiter:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        else:
+            cells = line.split()
+        cells = [cell.strip().strip("\"'") for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield Row(number, cells)
+
+
+def _without_headings(rows: list[Row], notes: list[str]) -> list[Row]:
+    """The rows of data, less any titles and column names above them and remarks below."""
+    sample = sorted(len(row.numbers()) for row in rows[:: len(rows) // 100 + 1])
+    width = max(sample[len(sample) * 3 // 4], 1) if sample else 1
+
+    def is_data(row: Row) -> bool:
+        numbers = len(row.numbers())
+        return numbers == len(row.cells) or 2 * numbers > width
+
+    first = next((k for k, row in enumerate(rows) if is_data(row)), None)
+    if first is None:
+        raise InputError("it has no rows of numbers: give a table with a row for each line")
+    last = next(k for k in reversed(range(len(rows))) if is_data(rows[k]))
+    if first < last and _are_labels(rows[first].cells[1:], rows[first + 1].cells[1:]):
+        first += 1
+    if skipped := [str(row.line) for row in (*rows[:first], *rows[last + 1 :])]:
+        notes.append(f"took these lines as headings or remarks: {', '.join(skipped[:12])}")
+    return rows[first : last + 1]
+
+
+def _without_labels(rows: list[Row], notes: list[str]) -> list[Row]:
+    """The rows, less columns on the left that are empty, or that name or number them."""
+    widths = Counter(len(row.cells) for row in rows)
+    width = widths.most_common(1)[0][0]
+    for line, cells in rows:
+        if len(cells) != width:
+            raise InputError(
+                f"line {line} has {len(cells)} values, and most have {width}: complete or delete it"
+            )
+    skip = 0
+    while skip < width - 1:
+        column, following = ([row.cells[k] for row in rows] for k in (skip, skip + 1))
+        if Row(0, column).numbers() and not _are_labels(column, following):
+            break
+        if any(column):
+            notes.append(f"took column {skip + 1} ({column[0]}, ..., {column[-1]}) as labels")
+        skip += 1
+    return [Row(line, cells[skip:]) for line, cells in rows]
+
+
+def _are_labels(cells: list[str], following: list[str]) -> bool:
+    """Whether cells count in even steps, as indices and angles do, and the next ones do not."""
+    return len(cells) >= FEWEST_LABELS and _count(cells) and not _count(following)
+
+
+def _count(cells: list[str]) -> bool:
+    try:
+        steps = np.diff([float(cell.replace(",", ".")) for cell in cells])
+    except ValueError:
+        return False
+    return bool(steps.any() and np.allclose(steps, steps.mean(), rtol=0.02, atol=0))
+
+
+def _parse(rows: list[Row], delimiter: str | None) -> NDArray[np.float64]:
+    mark = "," if any("," in "".join(row.cells) for row in rows) else "."
+    if mark == "," or delimiter in (";", "\t"):
+        _check_unambiguous(rows, mark)
+    values = np.empty((len(rows), len(rows[0].cells)))
+    for target, (line, cells) in zip(values, rows, strict=True):
+        for column, cell in enumerate(cells):
+            try:
+                target[column] = float(
+                    cell.replace(".", "?").replace(",", ".") if mark == "," else cell
+                )
+            except ValueError:
+                found = f"is {cell[:40]!r}" if cell else "is empty"
+                raise InputError(
+                    f"line {line}, value {column + 1} {found}: write plain numbers, with one kind "
+                    "of decimal mark and no thousands separators"
+                ) from None
+    return values
+
+
+def _check_unambiguous(rows: list[Row], mark: str) -> None:
+    """Refuse a table in which every `mark` could just as well separate thousands."""
+    example = None
+    for line, cells in rows:
+        for cell in cells:
+            if mark in cell:
+                if not _GROUPED.fullmatch(cell):
+                    return
+                example = example or (line, cell)
+    if example:
+        raise InputError(
+            f"line {example[0]} has {example[1]}, where {mark!r} may mark decimals or thousands: "
+            "save it with commas between values, decimal points and no thousands separators"
+        )
