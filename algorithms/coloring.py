@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from dapsim.errors import InputError
 
 MAX_SITES = 2**28
+MAX_SIDE = 2**20
 MAX_OFFSETS = 128
 MAX_PERMUTED = 2**22  # sites times permutations: networkx holds every edge
 
@@ -67,6 +68,8 @@ class Lattice:
     def separates(self, colors: Colors) -> bool:
         """Whether every pair of neighbours differs in colour."""
         for step in self.steps():
+            if self.shortest(-s for s in step) > step:
+                continue  # the opposite step compares the same pairs
             inside = tuple(
                 slice(None) if wraps else slice(max(s, 0), n + min(s, 0))
                 for s, n, wraps in zip(step, self.shape, self.periodic, strict=True)
@@ -116,8 +119,11 @@ def _checked_lattice(
         ) from None
     if not 1 <= len(lengths) <= 3 or min(lengths) < 1:
         raise InputError(f"a lattice has one to three axes of at least one site, not {lengths}")
-    if math.prod(lengths) > MAX_SITES:
-        raise InputError(f"a lattice of {lengths} has over {MAX_SITES:,} sites: use a smaller one")
+    if math.prod(lengths) > MAX_SITES or max(lengths) > MAX_SIDE:
+        raise InputError(
+            f"a lattice of {lengths} is too large: "
+            f"use at most {MAX_SITES:,} sites, and {MAX_SIDE:,} along an axis"
+        )
     if len(moves) > MAX_OFFSETS:
         raise InputError(f"{len(moves)} offsets are too many: give at most {MAX_OFFSETS}")
     for move in moves:

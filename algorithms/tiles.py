@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -18,10 +19,10 @@ from numpy.typing import NDArray
 from dapsim.algorithms import graphs
 from dapsim.algorithms.coloring import Coloring, Colors, Lattice
 
-PERIODS = range(1, 14)
+PERIODS = range(1, 17)
 MAX_TILE = 400  # positions
 STEPS_PER_TILE = 1500
-TOTAL_STEPS = 40_000
+TOTAL_STEPS = 160_000
 WINDOW_SITES = 150
 
 
@@ -29,13 +30,13 @@ class Fold:
     """Where each site of one axis lands on the tile, and which positions each move links."""
 
     def __init__(self, positions: NDArray[np.intp], moves: set[int], wraps: bool) -> None:
-        self.positions = positions
         self.size = int(positions.max()) + 1
+        self.positions = positions.astype(np.min_scalar_type(self.size))
         self.links = {}
         for move in moves:
             inside = slice(None) if wraps else slice(max(move, 0), len(positions) + min(move, 0))
-            pairs = np.unique((np.roll(positions, move) * self.size + positions)[inside])
-            self.links[move] = np.divmod(pairs, self.size)
+            pairs = (np.roll(positions, move) * self.size + positions)[inside]
+            self.links[move] = np.divmod(np.flatnonzero(np.bincount(pairs)), self.size)
 
 
 Tile = tuple[Fold, ...]
@@ -49,7 +50,7 @@ def color_by_tile(lattice: Lattice) -> Coloring:
 
 
 @lru_cache(maxsize=16)
-def _best_tile(lattice: Lattice) -> tuple[list[NDArray[np.intp]], Colors, int, str]:
+def _best_tile(lattice: Lattice) -> tuple[list[NDArray[Any]], Colors, int, str]:
     """Try tiles from the smallest up, until one meets the lower bound or the effort is spent."""
     bound, reason = max(_lower_bounds(lattice), key=lambda found: found[0])
     folds = [list(_folds(lattice, axis)) for axis in range(len(lattice.shape))]

@@ -17,6 +17,7 @@ from dapsim.scenarios.output import release
 
 COMMANDS: list[str] = [
     # in the order that --help lists them
+    "color",
 ]
 
 
