@@ -192,7 +192,7 @@ def _in_memory(words: Words) -> Words:
 
 
 def _from_memory(words: Words, loaded: Register) -> Register:
-    return words.convert(loaded, uint8) if words.dtype == boolean else loaded
+    return words.builder.trunc(loaded, words.vector) if words.dtype == boolean else loaded
 
 
 def _pointer(words: Words, address: Any, index: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import dtypes
-from dapsim.dtypes import DType, DTypeSpec, RouteType, boolean, float32, int8, int32
+from dapsim.dtypes import DType, DTypeSpec, RouteType, boolean, float32, int32
 from dapsim.ir import COL, DEPTH, ROW, Type, Value
 from dapsim.language import rules
 from dapsim.language.trace import current, misuse
@@ -36,6 +36,7 @@ class Plane:
     __array_ufunc__ = None  # so that `numpy_scalar * plane` reaches __rmul__
     _bounds: rules.Bounds = (-math.inf, math.inf)
     _weak = False  # a float from the host, which takes the type of the planes that it meets
+    _counts = False  # made from masks and ints alone
 
     def __init__(self, value: Value, bounds: rules.Bounds | None = None, weak: bool = False):
         self.type = value.type
@@ -160,7 +161,9 @@ class Plane:
 
     def copy(self) -> Plane:
         """The present value, which later writes to a variable leave alone. It costs nothing."""
-        return Plane(self.ir(), self._bounds, self._weak)
+        plane = Plane(self.ir(), self._bounds, self._weak)
+        plane._counts = self._counts
+        return plane
 
     def astype(self, dtype: DTypeSpec) -> Plane:
         """Convert. Integers wrap; a float drops its fraction and saturates."""
@@ -330,8 +333,10 @@ def _index(index: Any, length: int) -> Plane:
 def emit(name: str, args: Sequence[Plane], type: Type, attr: Any = None) -> Plane:
     """Record an operation with one result."""
     value = current().record(name, [arg.ir() for arg in args], [type], attr).result
-    if type.dtype.is_integer and not type.shape and all(a.dtype.kind != "float" for a in args):
-        return Plane(value, rules.bounds(name, [arg._bounds for arg in args], type.dtype))
+    if type.dtype.is_integer and all(arg.dtype.kind != "float" for arg in args):
+        plane = Plane(value, rules.bounds(name, [arg._bounds for arg in args], type.dtype))
+        plane._counts = name == "shift" and args[0]._counts
+        return plane
     return Plane(value, weak=name != "convert" and bool(args) and all(a._weak for a in args))
 
 
@@ -368,14 +373,26 @@ def as_plane(operand: Operand, dtype: DType | None = None) -> Plane:
 
 
 def elementwise(name: str, *operands: Operand) -> Plane:
-    dtype = common_dtype(operands)
+    dtype, counting = common_dtype(operands), False
     if name in ("div", "sqrt", "log", "exp") and dtype.kind != "float":
         dtype = float32
-    elif dtype == boolean and name not in ("and", "or", "xor", "not", "eq", "ne"):
-        dtype = int8  # so that adding masks counts them
+    elif counting := _counts_masks(name, operands):
+        ranges = [o._bounds if isinstance(o, Plane) else (o, o) for o in operands]
+        dtype = rules.counting_dtype(name, ranges)
     args = [as_plane(operand, dtype) for operand in operands]
     shape = rules.common_shape([arg.shape for arg in args])
-    return emit(name, args, Type(boolean if name in ("lt", "le", "eq", "ne") else dtype, shape))
+    result = emit(name, args, Type(boolean if name in ("lt", "le", "eq", "ne") else dtype, shape))
+    result._counts = counting
+    return result
+
+
+def _counts_masks(name: str, operands: Sequence[Operand]) -> bool:
+    """Whether this is arithmetic on masks and ints alone, which picks a type that cannot wrap."""
+    planes = [operand for operand in operands if isinstance(operand, Plane)]
+    if common_dtype(operands) == boolean:
+        return name not in ("and", "or", "xor", "not", "eq", "ne")
+    exact = all(plane._counts or plane.dtype == boolean for plane in planes)
+    return bool(planes) and exact and common_dtype(operands).is_integer
 
 
 def as_mask(condition: Operand) -> Plane:

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from dapsim.dtypes import DType, boolean, float32, int32, int64
+from dapsim.dtypes import DType, boolean, float32, int8, int16, int32, int64
 from dapsim.language.trace import misuse
 
 Bounds = tuple[float, float]
@@ -70,12 +70,24 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return (1, int(shape[0])) if len(shape) == 1 else tuple(map(int, shape))
 
 
+def counting_dtype(name: str, operands: Sequence[Bounds]) -> DType:
+    """The shortest usual integer type that holds the operands and the exact result."""
+    result = bounds(name, operands, int64) if name in (*_MONOTONE, "abs") else (0, 0)
+    ends = [*result, *itertools.chain(*operands)]
+    fitting = (d for d in (int8, int16, int32) if d.min <= min(ends) and max(ends) <= d.max)
+    return next(fitting, int64)
+
+
 def bounds(name: str, operands: Sequence[Bounds], dtype: DType) -> Bounds:
     """An interval that holds an integer operation's result. It proves indices safe."""
-    if name in _MONOTONE and (name != "floordiv" or operands[1][0] > 0):
+    if name == "abs":
+        ends = [0, *map(abs, operands[0])]
+    elif name in _MONOTONE and (name != "floordiv" or operands[1][0] > 0):
         ends = [_MONOTONE[name](*corner) for corner in itertools.product(*operands)]
     elif name == "mod" and operands[1][0] > 0:
         ends = [0, operands[1][1] - 1]
+    elif name == "shift":
+        ends = [0, *operands[0]]
     elif name == "where":
         ends = [*operands[0], *operands[1]]
     else:
