@@ -9,7 +9,7 @@ from dapsim.dtypes import DType, RouteType, boolean, int32
 from dapsim.fast import layout
 from dapsim.fast.fusion import Kernel
 from dapsim.fast.source import Source
-from dapsim.ir import DEPTH, ELEMENTWISE, ROW, Op, Value
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
 
 _KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "sqrt", "convert")
 
@@ -84,6 +84,8 @@ class Expressions:
             index = self._sum("c", col.at) if col.kind == "ramp" else col.at
             args = [self._source.type(dtype, col.kind == "ramp")]
             args += [self.row_address(value, row.at, depth), index, *filter(None, [mask])]
+            if depth != "0" and col.kind == "ramp" and value.type.extent[0] > 1:
+                self._let(f"prefetch({', '.join(args[:3])})")  # stacks outgrow the caches
             return Term(self._let(f"load({', '.join(args)})"), True, _support(position))
         address = self.row_address(value, row.at if row.kind == "same" else "0", depth)
         indices = self._vector(col)
@@ -143,6 +145,12 @@ class Expressions:
     def _moved(self, op: Op, position: Position) -> Term:
         """A shift or a move: the operand, somewhere else."""
         value = op.args[0]
+        if (
+            op.attr == (COL, -1, False)
+            and position[0].kind == "same"
+            and position[1] == self.home[1]
+        ):
+            return self._from_west(value, position)
         if op.name == "shift":
             axis, steps, cyclic = op.attr
             near = abs(steps) <= 2  # stencils keep their offsets in the text, where LLVM sees them
@@ -175,6 +183,14 @@ class Expressions:
         name = self._let(f"where_({before.name}, {after.name}, {self._between(runs[0].guard)})")
         return Term(name, before.zeroed and after.zeroed)
 
+    def _from_west(self, value: Value, position: Position) -> Term:
+        """Rows run from west to east, so the western neighbours are in registers already."""
+        term, dtype = self.term(value, position), value.type.dtype
+        here = self._let(f"convert({self._source.type(dtype, True)}, {term.name})")
+        name = self._let(f"slide({self._source.previous(here, dtype)}, {here})")
+        support = term.support and (term.support[0], self._sum(term.support[1], "1"))
+        return term._replace(name=name, support=support)
+
     def _guarded(self, value: Value, position: Position) -> Term:
         term, mask = self.term(value, position), None
         if not term.zeroed and (mask := self._mask(position)):
@@ -195,8 +211,8 @@ class Expressions:
         if old.kind == "ramp":
             low, high = self._let(f"0 - {old.at}"), self._let(f"{size} - {old.at}")
             if old.guard:
-                low = self._let(f"greater({low}, {old.guard[0]})")
-                high = self._let(f"lesser({high}, {old.guard[1]})")
+                low = self._pick("greater", low, old.guard[0])
+                high = self._pick("lesser", high, old.guard[1])
             return old._replace(guard=(low, high))
         if old.kind == "same":
             inside = self._let(f"between({self._source.type(boolean, False)}, {old.at}, 0, {size})")
@@ -221,11 +237,10 @@ class Expressions:
 
     def _hull(self, spans: list[Span]) -> Span:
         first, last = spans[0], spans[-1]
-        if first == last:
-            return first
-        return self._let(f"lesser({first[0]}, {last[0]})"), self._let(
-            f"greater({first[1]}, {last[1]})"
-        )
+        return self._pick("lesser", first[0], last[0]), self._pick("greater", first[1], last[1])
+
+    def _pick(self, function: str, a: str, b: str) -> str:
+        return a if a == b else self._let(f"{function}({a}, {b})")
 
     def _sum(self, a: str, b: str) -> str:
         return b if a == "0" else a if b == "0" else self._let(f"{a} + {b}")

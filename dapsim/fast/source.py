@@ -12,7 +12,7 @@ from dapsim.fast.fusion import COSTS
 from dapsim.fast.layout import LINE
 from dapsim.ir import Value
 
-_NAME = re.compile(r"\b(?:[atv]\d+|r|c)\b")
+_NAME = re.compile(r"\b(?:v\d+|r|c)\b")
 
 
 class Level(IntEnum):
@@ -30,6 +30,7 @@ class Source:
         self._widest = 1
         self._lines: dict[Level, list[str]] = {level: [] for level in Level}
         self._levels = {"r": Level.ROW, "c": Level.STEP}
+        self._carries: list[str] = []
         self._names: dict[Hashable, str] = {}
 
     @property
@@ -48,6 +49,16 @@ class Source:
             if level == Level.STEP:
                 self.cost += COSTS.get(expression.partition("(")[0].rstrip("_"), 1)
         return self._names[expression]
+
+    def previous(self, name: str, dtype: DType) -> str:
+        """What a name held one step earlier in the row; zero at the first step."""
+        key = "previous", name
+        if key not in self._names:
+            held = self._names[key] = f"v{len(self._levels)}"
+            self._levels[held] = Level.STEP
+            self._lines[Level.ROW].append(f"{held} = zeros({self.type(dtype, True)})")
+            self._carries.append(f"{held} = {name}")
+        return self._names[key]
 
     def varies(self, name: str) -> bool:
         """Whether a name changes along a row."""
@@ -81,7 +92,7 @@ class Source:
             (1, [*self._lines[Level.KERNEL], *extra["start"], "for r in range(first, stop):"]),
             (2, [*self._lines[Level.ROW], *extra["row start"]]),
             (2, [f"for c in range({low}, {high}, LANES):"]),
-            (3, [*self._lines[Level.STEP], *extra["step"]]),
+            (3, [*self._lines[Level.STEP], *extra["step"], *self._carries]),
             (2, extra["row end"]),
         ]
         body = ["    " * depth + line for depth, lines in blocks for line in lines]

@@ -22,6 +22,7 @@ Emitter = Callable[..., Any]
 
 FUNCTIONS: dict[str, Any] = {}
 
+_AHEAD = 4096  # bytes; a page ahead hides main memory's delay
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -139,6 +140,11 @@ def splat(words: Words, type: Any, number: Any) -> Register:
 
 
 @_function(_same)
+def zeros(words: Words, type: Any) -> Register:
+    return words.constant(0)
+
+
+@_function(_same)
 def from_bits(words: Words, type: Any, bits: Any) -> Register:
     """The 64-bit word that an integer spells."""
     return words.splat(words.builder.bitcast(bits, words.vector.element))
@@ -187,6 +193,13 @@ def keep(words: Words, vector: Register, mask: Register) -> Register:
     return words.builder.select(mask, vector, words.constant(0))
 
 
+@_function(_same)
+def slide(words: Words, previous: Register, vector: Register) -> Register:
+    """Each lane takes the lane before it, and the first takes the last of `previous`."""
+    picks = ir.VectorType(_I32, words.lanes)([*range(words.lanes - 1, 2 * words.lanes - 1)])
+    return words.builder.shuffle_vector(previous, vector, picks)
+
+
 def _in_memory(words: Words) -> Words:
     return words.of(uint8) if words.dtype == boolean else words
 
@@ -223,6 +236,14 @@ def gather(words: Words, type: Any, address: Any, indices: Register, mask: Regis
     name = f"llvm.masked.gather.{suffix(stored.vector)}.v{words.lanes}p0"
     loaded = words.intrinsic(name, stored.vector, pointers, _I32(1), mask, stored.constant(0))
     return _from_memory(words, loaded)
+
+
+@_function(_nothing)
+def prefetch(words: Words, type: Any, address: Any, index: Any) -> None:
+    """Ask for the memory a little way past these words."""
+    pointer = _pointer(_in_memory(words), words.builder.add(address, _I64(_AHEAD)), index)
+    pointer = words.builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    words.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
 
 @_function(_nothing)
