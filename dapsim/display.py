@@ -72,10 +72,14 @@ def data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def gray_range(image: NDArray[Any]) -> tuple[float, float]:
-    """The values to draw as black and white. Black is 0 unless some pixel is negative."""
-    known = image[np.isfinite(image)]
-    low, high = float(known.min(initial=0)), float(known.max(initial=-np.inf))
+def gray_range(image: NDArray[Any], from_zero: bool = True) -> tuple[float, float]:
+    """The values to draw as black and white. A few stray pixels do not set the scale."""
+    known = image[np.isfinite(image)].astype(float)
+    if not known.size:
+        return 0, 1
+    low = float(min(known.min(), 0) if from_zero else np.quantile(known, 0.01))
+    high = float(np.quantile(known, 0.999))
+    high = high if high > low else float(known.max())
     return low, high if high > low else low + 1
 
 

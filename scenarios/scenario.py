@@ -1,7 +1,7 @@
 """Scenarios: a TOML file of settings, and the kind of experiment that they are for.
 
-A kind of experiment is a module in `dapsim.scenarios.bundled` with a `Settings` class and a function
-`run(settings) -> Outcome`. It writes nothing itself, so a sweep pays for no figure.
+A kind of experiment is a module in `dapsim.scenarios.bundled` with a `Settings` class and a
+function `run(settings) -> Outcome`. It writes nothing itself, so a sweep pays for no figure.
 """
 
 from __future__ import annotations
@@ -20,22 +20,24 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 import dapsim as dap
-from dapsim import machine
 from dapsim.array import EngineName
 from dapsim.errors import InputError
+from dapsim.machine import Mapping as Layout
 from dapsim.scenarios import bundled
+from dapsim.scenarios.film import Run, total_ledger
 from dapsim.settings import read_settings, unknown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from dapsim.scenarios.film import Run
 
 Row = dict[str, Any]
-S = TypeVar("S", bound="Common")
+S = TypeVar("S", bound="Base")
+
+SCRIPT = "script"  # the experiment of a Python file; no TOML file can name it
 
 
-class Common(BaseModel):
+class Base(BaseModel):
     """The settings of every scenario. Keys are flat, so that a sweep can vary any of them."""
 
     model_config = ConfigDict(
@@ -46,10 +48,9 @@ class Common(BaseModel):
     description: str = ""
     machine: str = "dap510"  # a preset, or a machine file
     grid: str | None = None  # "64" or "32x64": that machine with another number of PEs
-    mapping: machine.Mapping = "crinkle"
+    mapping: Layout = "crinkle"
     engine: EngineName = "fast"
-    precision: Literal[16, 24, 32, 64] = 32
-    seed: int = Field(0, ge=0)
+    threads: int | None = Field(None, ge=1)  # of the host, for the fast engine
 
     @field_validator("*", mode="before")
     @classmethod
@@ -61,13 +62,26 @@ class Common(BaseModel):
             return (value,)
         return value
 
+    @property
+    def in_force(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
     def load_machine(self) -> dap.Machine:
         chosen = dap.load_machine(self.machine)
         return chosen if self.grid is None else regrid(chosen, self.grid)
 
     def array(self) -> dap.Array:
         """A fresh array, with an empty ledger."""
-        return dap.Array(self.load_machine(), mapping=self.mapping, engine=self.engine)
+        return dap.Array(
+            self.load_machine(), mapping=self.mapping, engine=self.engine, threads=self.threads
+        )
+
+
+class Common(Base):
+    """What every kind of experiment takes."""
+
+    precision: Literal[16, 24, 32, 64] = 32
+    seed: int = Field(0, ge=0)
 
 
 def regrid(original: dap.Machine, grid: str) -> dap.Machine:
@@ -90,24 +104,37 @@ class Outcome:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # each becomes NAME.npy
     figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # each becomes NAME.png
     runs: dict[str, Run] = field(default_factory=dict)  # shown in the report, under these labels
-    ledger: dap.Ledger | None = None  # what the report profiles; by default, all of `runs`
+    ledger: dap.Ledger | None = None  # the work to profile, where it is not that of `runs`
     summary: dict[str, Any] = field(default_factory=dict)  # more entries for result.json
+
+    @property
+    def cost(self) -> dap.Ledger | None:
+        """`ledger`, or else the sum of the runs, if they were on one machine."""
+        return self.ledger or total_ledger(self.runs.values())
 
 
 @dataclass(frozen=True)
 class Scenario:
     name: str
     experiment: str
-    settings: Common
+    settings: Base
 
     def run(self) -> Outcome:
-        outcome: Outcome = _experiment(self.experiment).run(self.settings)
+        outcome: Outcome = _module(self.experiment).run(self.settings)
         return outcome
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, which `from_dict` takes back in another process."""
+        given = self.settings.model_dump(mode="json", exclude_unset=True)
+        return {"name": self.name, "experiment": self.experiment, "values": given}
+
+    @classmethod
+    def from_dict(cls, name: str, experiment: str, values: Mapping[str, Any]) -> Scenario:
+        return cls(name, experiment, _checked(_module(experiment).Settings, values, name))
 
     def changed(self, **changes: Any) -> Scenario:
         """This scenario with some settings replaced, and checked again."""
-        values = self.settings.model_dump(exclude_unset=True) | changes
-        return dataclasses.replace(self, settings=_checked(type(self.settings), values, self.name))
+        return self.from_dict(self.name, self.experiment, self.to_dict()["values"] | changes)
 
     def parse(self, key: str, text: str) -> Any:
         """A setting's value as typed on a command line: TOML, but text needs no quotes."""
@@ -136,8 +163,11 @@ def scenario_file(source: str | Path) -> Path:
 
 
 def load_scenario(source: str | Path, **changes: Any) -> Scenario:
-    """A bundled scenario by name, or a TOML file, with any settings replaced."""
+    """A bundled scenario by name, a TOML file or a Python script, with any settings replaced."""
     path = scenario_file(source)
+    if path.suffix == ".py":
+        given = {"title": path.name, "script": str(path.absolute())}
+        return Scenario.from_dict(path.stem, SCRIPT, given | changes)
     values = read_settings(path)
     if "experiment" not in values:
         raise InputError(
@@ -145,17 +175,18 @@ def load_scenario(source: str | Path, **changes: Any) -> Scenario:
             "or start from a copy made by `dapsim run emission --copy FILE`"
         )
     experiment = str(values.pop("experiment"))
+    kinds = [module.name.replace("_", "-") for module in pkgutil.iter_modules(bundled.__path__)]
+    if experiment not in kinds:
+        raise InputError(f"{path}: {unknown('experiment', experiment, kinds)}")
     if str(values.get("machine")).lower().endswith(".toml"):  # it travels with the scenario file
         values["machine"] = str(path.parent / values["machine"])
-    settings = _checked(_experiment(experiment).Settings, values | changes, str(path))
+    settings = _checked(_module(experiment).Settings, values | changes, str(path))
     return Scenario(path.stem, experiment, settings)
 
 
-def _experiment(name: str) -> ModuleType:
-    kinds = [module.name.replace("_", "-") for module in pkgutil.iter_modules(bundled.__path__)]
-    if name not in kinds:
-        raise InputError(unknown("experiment", name, kinds))
-    return importlib.import_module(f"{bundled.__name__}.{name.replace('-', '_')}")
+def _module(experiment: str) -> ModuleType:
+    package = __package__ if experiment == SCRIPT else bundled.__name__
+    return importlib.import_module(f"{package}.{experiment.replace('-', '_')}")
 
 
 def _checked(model: type[S], values: Mapping[str, Any], source: str) -> S:

@@ -17,7 +17,11 @@ from dapsim.scenarios.output import release
 
 COMMANDS: list[str] = [
     # in the order that --help lists them
+    "run",
     "color",
+    "profile",
+    "timeline",
+    "sweep",
 ]
 
 

@@ -1,0 +1,149 @@
+"""`dapsim run`, and the options that change a scenario, which other commands take too."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from dapsim import display
+from dapsim.errors import InputError
+from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.output import Output, cost_keys
+from dapsim.settings import read_settings
+
+if TYPE_CHECKING:
+    from dapsim.scenarios.scenario import Scenario
+
+SOURCE_HELP = "A bundled scenario's name, a TOML file, or your own Python script."
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What is not given stays as the scenario has it."""
+
+    set: Annotated[
+        list[str] | None, options.method("Change any setting; repeat it.", metavar="KEY=VALUE")
+    ] = None
+    weight: Annotated[float | None, options.method("The penalty's weight.")] = None
+    iterations: Annotated[int | None, options.method("Run exactly this many.", metavar="N")] = None
+    seed: Annotated[int | None, options.method("The noise's seed.", metavar="N")] = None
+    precision: Annotated[int | None, options.method("16, 24, 32 or 64.", metavar="BITS")] = None
+    machine: Annotated[
+        str | None, options.machine("A preset, or a TOML file.", metavar="NAME|FILE")
+    ] = None
+    grid: Annotated[
+        str | None, options.machine("That machine with other PEs: 64, or 32x64.", metavar="SIDE")
+    ] = None
+    mapping: Annotated[
+        Literal["crinkle", "sheet"] | None, options.machine("Blocks of pixels, or tiles.")
+    ] = None
+    engine: Annotated[
+        Literal["fast", "bits", "count"] | None,
+        options.machine("Compiled loops, the microcode, or no data at all."),
+    ] = None
+    solver: Annotated[
+        Literal["array", "reference"] | None, options.machine("The array, or float64 NumPy.")
+    ] = None
+    check: options.Check = False
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if v is not None and v is not False}
+
+    def load(self, source: str | Path) -> "Scenario":
+        from dapsim.scenarios.scenario import load_scenario
+
+        scenario = load_scenario(source)
+        values = self.given
+        for key, text in map(assignment, values.pop("set", [])):
+            values[key] = scenario.parse(key, text)
+        return scenario.changed(**values)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{text!r} has no value: write KEY=VALUE, such as weight=0.1")
+    return key.strip().replace("-", "_"), value.strip()
+
+
+@options.flattened
+def run(
+    scenario: Annotated[str | None, typer.Argument(help=SOURCE_HELP)] = None,
+    *,
+    changes: Changes,
+    copy: Annotated[
+        Path | None, options.output("Only copy its file here, for you to edit.", metavar="FILE")
+    ] = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
+) -> dict[str, Any] | None:
+    """Run a scenario, for its figures, arrays and report. Alone, list the bundled ones."""
+    if scenario is None:
+        return _list()
+    if copy:
+        return _copy(scenario, copy, changes)
+
+    from rich.console import Console
+    from rich.markup import escape
+
+    from dapsim.profile import Profile
+    from dapsim.scenarios import pictures
+    from dapsim.scenarios.report import write_report
+    from dapsim.scenarios.tables import csv_text
+
+    chosen = changes.load(scenario)
+    settings = {"experiment": chosen.experiment, **chosen.settings.in_force}
+    with Output(out, "run", overwrite, name=chosen.name) as output:
+        status = Console(stderr=True, quiet=quiet).status(f"Running {escape(chosen.name)}")
+        with status:
+            outcome = chosen.run()
+            figures = {name: pictures.png(draw()) for name, draw in outcome.figures.items()}
+        for name, png in figures.items():
+            output.path(f"{name}.png").write_bytes(png)
+        for name, values in outcome.arrays.items():
+            output.array(f"{name}.npy", values)
+        title = chosen.settings.title
+        output.text("table.csv", csv_text([{"title": title, **row} for row in outcome.rows]))
+        write_report(
+            output,
+            title,
+            outcome.runs,
+            description=chosen.settings.description,
+            settings=settings,
+            tables={"Table": outcome.rows},
+            figures=figures,
+            profile=Profile(outcome.ledger) if outcome.ledger else None,
+        )
+        record = output.finish(
+            settings, **cost_keys(outcome.cost) | {"rows": outcome.rows} | outcome.summary
+        )
+    if not quiet:
+        print(f"{title}\n\n{display.table_text(outcome.rows)}\n")
+        report = output.folder / "report.html"
+        terminal.summarize({**terminal.cost_rows(outcome.cost), "report": report})
+    return record
+
+
+def _list() -> None:
+    from dapsim.scenarios.scenario import bundled_files
+
+    files = bundled_files()
+    terminal.summarize({name: read_settings(path)["description"] for name, path in files.items()})
+    print("\nRun one with `dapsim run NAME`. Add `--copy FILE` for a copy to change.")
+
+
+def _copy(scenario: str, target: Path, changes: Changes) -> None:
+    from dapsim.scenarios.scenario import scenario_file
+
+    if changes.given:
+        raise InputError("--copy takes the file as it is: leave out the changes, and edit the copy")
+    original = scenario_file(scenario)
+    text = original.read_bytes()
+    target = target / original.name if target.is_dir() else target
+    if target.exists():
+        raise InputError(f"{target} exists already: choose another name for the copy")
+    target.write_bytes(text)
+    print(f"Edit {target}, then: dapsim run {target}")

@@ -1,0 +1,139 @@
+"""`dapsim sweep`."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dapsim import display
+from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.run import SOURCE_HELP, Changes, assignment
+from dapsim.scenarios.output import DEFAULT_PARENT, RESULT, Output, read_result
+
+if TYPE_CHECKING:
+    from dapsim.scenarios.scenario import Scenario
+    from dapsim.scenarios.sweep import Sweep, Table
+
+POINTS = "points"  # the folder of finished points
+SHOWN_ROWS = 30
+
+_OUTER_COMMA = re.compile(r",(?![^\[]*\])")
+_RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})")
+
+
+@options.flattened
+def sweep(
+    scenario: Annotated[str, typer.Argument(help=SOURCE_HELP)],
+    *,
+    vary: Annotated[
+        list[str],
+        options.method("Such as weight=0.1,1 or seed=0..9; repeat it.", metavar="KEY=A,B"),
+    ],
+    changes: Changes,
+    workers: Annotated[
+        int | None, options.machine("Local processes.", metavar="N", show_default="one a core")
+    ] = None,
+    scheduler: Annotated[
+        str | None, options.machine("Use the Dask cluster here instead.", metavar="ADDRESS")
+    ] = None,
+    out: options.Out = None,
+    overwrite: Annotated[
+        bool, options.output("Start afresh, and replace an earlier result.", "--overwrite")
+    ] = False,
+    quiet: options.Quiet = False,
+) -> dict[str, Any]:
+    """Run a scenario at every combination of some settings. The same command resumes it."""
+    from dapsim.scenarios.sweep import Sweep
+
+    chosen = changes.load(scenario)
+    varied = _varied(chosen, vary)
+    plan = Sweep(chosen, varied)
+    name, unfinished = f"{chosen.name}-sweep", f"{POINTS}/unfinished-{plan.fingerprint}"
+    out = out or next((mark.parents[1] for mark in DEFAULT_PARENT.glob(f"*/{unfinished}")), None)
+    with Output(out, "sweep", overwrite or _extends(plan, out), name=name) as output:
+        points = output.folder / POINTS
+        points.mkdir(exist_ok=True)
+        for point in plan.points if overwrite else ():
+            (points / f"{point}.json").unlink(missing_ok=True)
+        (output.folder / unfinished).touch()
+        try:
+            with terminal.progress("points", len(plan.points), quiet) as advance:
+                table = plan.run(points, processes=workers, scheduler=scheduler, progress=advance)
+        except KeyboardInterrupt:
+            print("dapsim: stopped. The same command resumes this sweep", file=sys.stderr)
+            raise typer.Exit(130) from None
+        settings = {"experiment": chosen.experiment, **chosen.settings.in_force, **varied}
+        _write(output, chosen.settings.title, settings, table)
+        record = output.finish(
+            settings,
+            varied=list(varied),
+            points=list(plan.points),
+            resumed=table.resumed,
+            failures=table.failures,
+        )
+    if not quiet:
+        _print(table, len(plan.points), output.folder)
+    if table.failures:
+        print(
+            f"dapsim: {len(table.failures)} of {len(plan.points)} points failed, as "
+            f"{output.folder / 'failures.csv'} lists. The first: {table.failures[0]['error']}",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)
+    (output.folder / unfinished).unlink()
+    return record
+
+
+def _varied(scenario: "Scenario", vary: Sequence[str]) -> dict[str, list[Any]]:
+    from dapsim.scenarios.sweep import check_point_count
+
+    varied: dict[str, list[Any]] = {}
+    for key, texts in map(assignment, vary):
+        values = varied.setdefault(key, [])
+        for text in filter(None, map(str.strip, _OUTER_COMMA.split(texts))):
+            if ends := _RANGE.fullmatch(text):
+                numbers = range(int(ends[1]), int(ends[2]) + 1)
+                check_point_count(len(numbers))
+                values += [scenario.parse(key, str(number)) for number in numbers]
+            else:
+                values.append(scenario.parse(key, text))
+    return varied
+
+
+def _extends(plan: "Sweep", folder: Path | None) -> bool:
+    """Whether the folder's result is a sweep whose every point is in this one."""
+    if folder is None or not Path(folder, RESULT).exists():
+        return False
+    earlier = read_result(folder)
+    return earlier.get("command") == "sweep" and set(earlier["points"]) <= plan.points.keys()
+
+
+def _write(output: Output, title: str, settings: dict[str, Any], table: "Table") -> None:
+    from dapsim.scenarios import pictures
+    from dapsim.scenarios.report import write_report
+    from dapsim.scenarios.sweep_plots import plots
+    from dapsim.scenarios.tables import csv_text
+
+    output.text("sweep.csv", csv_text(table.rows))
+    if table.failures:
+        output.text("failures.csv", csv_text(table.failures))
+    figures = {name: pictures.png(figure) for name, figure in plots(table, title)}
+    for name, png in figures.items():
+        output.path(f"{name}.png").write_bytes(png)
+    tables = {"Failed points": table.failures, "Table": table.rows}
+    write_report(output, title, settings=settings, tables=tables, figures=figures)
+
+
+def _print(table: "Table", points: int, folder: Path) -> None:
+    rows = [{k: v for k, v in row.items() if k != "title"} for row in table.rows[:SHOWN_ROWS]]
+    print(display.table_text(rows), end="\n\n")
+    terminal.summarize(
+        {
+            "points": f"{points:,}, of which {table.resumed:,} had finished before",
+            "table": f"{folder / 'sweep.csv'} ({len(table.rows):,} rows)",
+            "report": folder / "report.html",
+        }
+    )

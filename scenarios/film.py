@@ -1,0 +1,59 @@
+"""A run, and the few snapshots of it that a report's slider steps through."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from dapsim.ledger import Ledger
+
+if TYPE_CHECKING:
+    from dapsim.algorithms.method import Progress, Result
+
+MAX_FRAMES = 24
+MAX_SIDE = 320  # pixels
+
+
+class Frame(NamedTuple):
+    iteration: int
+    image: NDArray[Any]
+
+
+class Run(NamedTuple):
+    result: Result
+    frames: Sequence[Frame] = ()
+    view: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # such as a change to decibels
+
+
+class Film:
+    """A solver's callback. It takes frames ever further apart, as the image changes ever less."""
+
+    def __init__(self) -> None:
+        self.frames: list[Frame] = []
+        self._spacing = 1.2
+
+    def __call__(self, step: Progress) -> None:
+        if self.frames and step.iteration < self.frames[-1].iteration * self._spacing:
+            return
+        self.frames.append(Frame(step.iteration, thumbnail(step.image)))
+        if len(self.frames) > MAX_FRAMES:
+            del self.frames[1::2]
+            self._spacing **= 2
+
+
+def thumbnail(image: NDArray[Any]) -> NDArray[Any]:
+    stride = math.ceil(max(image.shape) / MAX_SIDE)
+    return image[::stride, ::stride].copy()
+
+
+def total_ledger(runs: Iterable[Run]) -> Ledger | None:
+    """The cost of all these runs, if they were on one machine."""
+    ledgers = [run.result.ledger for run in runs if run.result.ledger]
+    if len({ledger.machine for ledger in ledgers}) != 1:
+        return None
+    return functools.reduce(operator.add, ledgers)

@@ -1,0 +1,92 @@
+"""The settings that imaging experiments share: how to solve, and what scan to simulate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from dapsim.algorithms.method import Method, Progress
+from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
+from dapsim.algorithms.solve import reconstruct
+from dapsim.scenarios import phantoms
+from dapsim.scenarios.film import Film, Run
+from dapsim.scenarios.scenario import Common
+from dapsim.settings import unknown
+
+
+class Estimation(Common):
+    """An experiment that solves for an image."""
+
+    engine: Literal["fast", "bits"] = "fast"
+    solver: Literal["array", "reference"] = "array"
+    check: bool = False  # run both solvers and compare
+    weight: float | None = Field(None, ge=0)  # by default, chosen from the data
+    iterations: int | None = Field(None, ge=1)  # by default, until converged
+
+    def method(self, **changes: Any) -> Method:
+        """These settings as a method, with `changes`. The penalty "none" takes no weight."""
+        given = self.model_dump(include={"iterations", "precision", "seed", "subsets"})
+        if changes.get("penalty") != "none":
+            given["weight"] = self.weight
+        return Method(**given | changes)
+
+    def solve(
+        self, problem: Problem, method: Method, callback: Callable[[Progress], Any] | None = None
+    ) -> Run:
+        """One reconstruction on a fresh array, with frames for the report."""
+        film = Film()
+
+        def watch(step: Progress) -> Any:
+            film(step)
+            return callback(step) if callback else None
+
+        result = reconstruct(
+            problem,
+            method,
+            array=self.array(),
+            solver=self.solver,
+            check=self.check,
+            callback=watch,
+        )
+        return Run(result, film.frames)
+
+
+class Tomography(Estimation):
+    """An experiment on a simulated scan of a phantom."""
+
+    phantom: str = "brain"
+    size: int = Field(64, ge=2, le=4096)  # pixels on a side
+    views: int = Field(64, ge=1, le=4096)
+    bins: int | None = Field(None, ge=1)  # by default, 1.5 times the size
+    arc: float = Field(360, gt=0)  # degrees
+    counts: float | None = Field(None, gt=0)  # in all; by default, the phantom's own scale
+    attenuation: bool = True
+    background: float = Field(0, ge=0, lt=1)  # its share of the counts
+    subsets: int = Field(1, ge=1)
+
+    @field_validator("phantom")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in phantoms.PHANTOMS:
+            raise ValueError(unknown("phantom", name, phantoms.PHANTOMS))
+        return name
+
+    def system(self) -> ParallelBeam:
+        return self._system(phantoms.phantom(self.phantom, self.size))
+
+    def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
+        """The true image, and a noisy scan of it."""
+        body = phantoms.phantom(self.phantom, self.size)
+        seed = self.seed if seed is None else seed
+        system = self._system(body)
+        problem, truth = phantoms.simulate(
+            system, body.activity, self.counts, self.background, seed
+        )
+        return truth, problem
+
+    def _system(self, body: phantoms.Phantom) -> ParallelBeam:
+        bins = self.bins or self.size * 3 // 2
+        geometry = Geometry(self.size, self.views, bins, self.arc, pixel_size=body.pixel_size)
+        return ParallelBeam(geometry, body.attenuation if self.attenuation else None)
