@@ -18,6 +18,7 @@ from dapsim.scenarios.files.dataset import Dataset, Header, Request
 MAX_BYTES = 1 << 26
 FEWEST_LABELS = 5  # a shorter even run of numbers could well be data
 _NUMERIC = re.compile(r"[-+(]?[.,]?\d[-+\d.,eE ]*\)?|[-+]?(?i:nan|inf)")
+_COMMENT = re.compile(r"#(?![A-Z]+[/!?]|#*[,;\t][-\d]).*")  # not a spreadsheet's #N/A or ###
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -35,7 +36,7 @@ def read(path: Path, request: Request) -> Dataset:
     text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError("it is not UTF-8 text: save it with the UTF-8 encoding")
-    lines = [(n, line.partition("#")[0]) for n, line in enumerate(text.split("\n"), 1)]
+    lines = [(n, _COMMENT.sub("", line)) for n, line in enumerate(text.split("\n"), 1)]
     lines = [(n, line) for n, line in lines if line.strip()]
     delimiter = _delimiter([line for _, line in lines])
     rows = [row for row in _split(lines, delimiter) if row.cells]
@@ -43,12 +44,7 @@ def read(path: Path, request: Request) -> Dataset:
     rows = _without_labels(_without_headings(rows, notes), notes)
     values = _parse(rows, delimiter)
     for name, table in (("row", values), ("column", values.T)):
-        if (
-            len(table) > FEWEST_LABELS
-            and table[-1].any()
-            and np.allclose(table[-1], table[:-1].sum(axis=0), rtol=1e-4, atol=0)
-            and np.count_nonzero(table.any(axis=1)) > 2
-        ):
+        if _ends_in_total(table):
             raise InputError(f"its last {name} is the total of the others: delete it")
     return Dataset(values, Header(notes=tuple(notes)))
 
@@ -83,7 +79,7 @@ def _without_headings(rows: list[Row], notes: list[str]) -> list[Row]:
 
     def is_data(row: Row) -> bool:
         numbers = len(row.numbers())
-        return numbers == len(row.cells) or 2 * numbers > width
+        return numbers == sum(map(bool, row.cells)) or 2 * numbers > width
 
     first = next((k for k, row in enumerate(rows) if is_data(row)), None)
     if first is None:
@@ -130,16 +126,15 @@ def _count(cells: list[str]) -> bool:
 
 
 def _parse(rows: list[Row], delimiter: str | None) -> NDArray[np.float64]:
-    mark = "," if any("," in "".join(row.cells) for row in rows) else "."
+    marks = {mark for row in rows for mark in ".," if mark in "".join(row.cells)}
+    mark = "," if marks == {","} else "."
     if mark == "," or delimiter in (";", "\t"):
         _check_unambiguous(rows, mark)
     values = np.empty((len(rows), len(rows[0].cells)))
     for target, (line, cells) in zip(values, rows, strict=True):
         for column, cell in enumerate(cells):
             try:
-                target[column] = float(
-                    cell.replace(".", "?").replace(",", ".") if mark == "," else cell
-                )
+                target[column] = float(cell.replace(mark, "."))
             except ValueError:
                 found = f"is {cell[:40]!r}" if cell else "is empty"
                 raise InputError(
@@ -163,3 +158,9 @@ def _check_unambiguous(rows: list[Row], mark: str) -> None:
             f"line {example[0]} has {example[1]}, where {mark!r} may mark decimals or thousands: "
             "save it with commas between values, decimal points and no thousands separators"
         )
+
+
+def _ends_in_total(table: NDArray[np.float64]) -> bool:
+    parts, last = table[:-1], table[-1]
+    telling = np.count_nonzero(parts.any(axis=1)) > 2 and np.count_nonzero(last) > 2
+    return bool(telling and np.allclose(last, parts.sum(axis=0), rtol=1e-3, atol=0))

@@ -185,6 +185,7 @@ def test_a_ramp_is_data_and_not_labels(tmp_path):
         (b"1,2,3\n4,5\n7,8,9\n", "line 2 has 2 values"),
         (b"1,2,3\n4,,6\n7,8,9\n", "line 2, value 2 is empty"),
         (b"1,2O,3\n4,5,6\n7,8,9\n", "line 1, value 2 is '2O'"),
+        (b"#DIV/0!,2,3\n4,5,6\n7,8,9\n", "line 1, value 1 is '#DIV/0!'"),
         (b"1.234;56\n7;8\n", "decimals or thousands"),
         (b'"1,234",56\n7,8\n', "decimals or thousands"),
         (b"1.234,5;56\n7;8\n", "thousands separators"),
