@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import dapsim as dap
+from dapsim.algorithms.collimator import Collimator, Perfect, load_collimator
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.rebin import Rebin, load_rebin
 from dapsim.algorithms.sampling import sampling
@@ -15,6 +16,7 @@ from dapsim.algorithms.views import HeldViews, Run
 @dataclass(frozen=True)
 class Projector:
     shear: Shear
+    collimator: Collimator
     rebin: Rebin
     halves: tuple[Run, ...]
     pixel_survival: dap.Plane | None = None  # SPECT: a plane for each view, transposed as it is
@@ -26,24 +28,26 @@ class Projector:
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
-        lines = dap.variable(dap.zeros(self.rebin.lines_shape, self.dtype))
+        sums = self.collimator.collector(self.rebin.lines_shape, self.dtype)
         for run in self.halves:
             turned = image.T if run.transposed else image
             for k in dap.loop(run.views):
                 view = run.first + k
-                lines[view] = self.shear.forward(self._attenuated(turned, view), view).sum(0)
-        data = self.rebin.forward(lines)
+                cells = self.shear.forward(self._attenuated(turned, view), view)
+                self.collimator.collect(sums, view, cells)
+        data = self.rebin.forward(self.collimator.forward(sums))
         return data if self.bin_survival is None else data * self.bin_survival
 
     @dap.section("back-project")
     def back(self, data: dap.Plane) -> dap.Plane:
         lines = self.rebin.back(data if self.bin_survival is None else data * self.bin_survival)
-        parts = []
+        sums, parts = self.collimator.back(lines), []
         for run in self.halves:
             total = dap.variable(dap.zeros((self.shear.size,) * 2, self.dtype))
             for k in dap.loop(run.views):
                 view = run.first + k
-                total += self._attenuated(self.shear.back(lines[view], view), view)
+                cells = self.collimator.spread(sums, view)
+                total += self._attenuated(self.shear.back(cells, view), view)
             parts.append(total.T if run.transposed else total.copy())
         return sum(parts[1:], parts[0])
 
@@ -74,7 +78,7 @@ def pixel_survival(
 @dap.section("attenuation")
 def bin_survival(projector: Projector, pixel_length: float, attenuation: dap.Plane) -> dap.Plane:
     """exp(-integral of the attenuation) along each bin's whole line."""
-    return dap.exp(projector.forward(attenuation) * -pixel_length)
+    return dap.exp(replace(projector, collimator=Perfect()).forward(attenuation) * -pixel_length)
 
 
 def load_projector(
@@ -87,7 +91,8 @@ def load_projector(
     else:
         plan = sampling(geometry, system.blur)
         shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)
-        projector = Projector(shear, rebin, held.halves)
+        collimator = load_collimator(array, held, system.blur, plan, dtype)
+        projector = Projector(shear, collimator, rebin, held.halves)
     if system.attenuation is None:
         return projector
     attenuation = array.load(system.attenuation, dtype, "attenuation map")

@@ -1,6 +1,6 @@
 """Rebinning by area, from each view's line of cells to the detector's bins, all views at once.
 
-A bin is 1 to 1.41 cells wide, so it overlaps at most three. The middle one, its anchor, adds up
+A bin is 1 to 1.41 cells wide, so it overlaps at most three. The last one, its anchor, adds up
 their shares, and a single move then closes the anchors up into bins.
 """
 
@@ -16,12 +16,12 @@ from dapsim.algorithms.problem import Floats, Indices
 from dapsim.algorithms.sampling import Sampling
 from dapsim.algorithms.views import HeldViews
 
-_AROUND = (-1, 0, 1)
+_OVERLAPPED = (-2, -1, 0)
 
 
 @dataclass(frozen=True)
 class Rebin:
-    shares: tuple[dap.Plane, ...]  # at each anchor, of the cells around it; 0 elsewhere
+    shares: tuple[dap.Plane, ...]  # at each anchor, of the cells up to it; 0 elsewhere
     closing: dap.Plane
     opening: dap.Plane
     lines_shape: tuple[int, int]
@@ -30,25 +30,25 @@ class Rebin:
     @dap.section("rebin")
     def forward(self, lines: dap.Plane) -> dap.Plane:
         cells = lines.resize(self.closing.shape)
-        west, own, east = (
+        first, second, third = (
             share * cells.neighbor(0, step, edges="planar")
-            for step, share in zip(_AROUND, self.shares, strict=True)
+            for step, share in zip(_OVERLAPPED, self.shares, strict=True)
         )
-        return (west + own + east).move(self.closing).resize(self.data_shape)
+        return (first + second + third).move(self.closing).resize(self.data_shape)
 
     @dap.section("rebin")
     def back(self, data: dap.Plane) -> dap.Plane:
         anchors = data.broadcast(self.data_shape).resize(self.opening.shape).move(self.opening)
-        west, own, east = (
+        first, second, third = (
             (share * anchors).neighbor(0, -step, edges="planar")
-            for step, share in zip(_AROUND, self.shares, strict=True)
+            for step, share in zip(_OVERLAPPED, self.shares, strict=True)
         )
-        return (west + own + east).resize(self.lines_shape)
+        return (first + second + third).resize(self.lines_shape)
 
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DType) -> Rebin:
     geometry = held.geometry
-    shape = (len(held), max(plan.length + 1, geometry.bins))
+    shape = (len(held), max(plan.length + 2, geometry.bins))
     stretch = 1 / held.cell_width - 1
     offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
     first_edge = plan.margin + geometry.size / 2 - (geometry.bins / 2 + offset) / held.cell_width
@@ -58,7 +58,7 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
         return np.round(first_edge + stretch * bins, 9)
 
     def anchor_offsets(bins: Indices) -> Indices:
-        return np.floor(edge_offsets(bins)).astype(np.intp) + 1
+        return np.floor(edge_offsets(bins)).astype(np.intp) + 2
 
     ends = anchor_offsets(np.array([0, geometry.bins - 1]))
     low, high = int(ends.min()), int(ends.max())
@@ -91,7 +91,7 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
         return np.clip(passed - 1 - columns, -high, -low)
 
     return Rebin(
-        tuple(map(shares, _AROUND)),
+        tuple(map(shares, _OVERLAPPED)),
         array.load(dap.Lazy(shape, closing), dap.route(low, high), "rebin routes"),
         array.load(
             dap.Lazy(shape, opening), dap.route(-high, -low, spreading=True), "rebin routes"

@@ -48,7 +48,7 @@ def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     narrowest = max(float(blur.width(max(blur.radius - pixel * size / 2, 0))), pixel)
     growth = blur.slope * pixel / cosines.min() / narrowest
     band = 1
-    while band < size - 1 and 2 * band * growth <= KNOT_GROWTH:
+    while band < size and 2 * band * growth <= KNOT_GROWTH:
         band *= 2
 
     def steps(variance: Floats) -> int:

@@ -108,7 +108,10 @@ def brain(size: int) -> Phantom:
 
 
 def piecewise(size: int) -> Phantom:
-    """Flat regions with sharp edges and a peak of 15, in the style of Lee's phantom."""
+    """Flat regions with sharp edges and a peak of 15, in the style of Lee's phantom.
+
+    As it is, at 64x64, it gives his 800,000 attenuated counts in 64 views.
+    """
     body = Ellipse(0, 0, 0.78, 0.9, 0, 10)
     regions = (
         Ellipse(-0.3, 0.35, 0.22, 0.22, 0, 15),
@@ -121,7 +124,7 @@ def piecewise(size: int) -> Phantom:
     def levels(x: Floats, y: Floats) -> Floats:
         return np.select([e.holds(x, y) for e in regions], [float(e.value) for e in regions])
 
-    return Phantom(draw(size, levels, sharp=True), _water(size, body), 200 / size)
+    return Phantom(draw(size, levels, sharp=True), _water(size, body), 128 / size)
 
 
 def ramp(size: int) -> Phantom:

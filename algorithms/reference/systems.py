@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, sparse
 
 from dapsim.algorithms.problem import (
+    Blur,
     Convolution,
     Floats,
     Geometry,
@@ -18,7 +19,7 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.sampling import Sampling, sampling
+from dapsim.algorithms.sampling import Sampling, blur_variance, sampling
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -136,15 +137,47 @@ class _Rays:
             path = self._sampled(np.cumsum(crossed, axis=1) - crossed / 2)
             self.survival = np.exp(-path * geometry.millimeters / 10 / np.cos(tilts)[:, None, None])
 
+        self.knot_shares = np.ones((1, self.size))
+        self.diffusions: list[tuple[Floats, int]] = [(np.zeros(()), 0)]
+        if system.blur:
+            self._plan_blur(geometry, system.blur, tilts[:, None])
+
+    def _plan_blur(self, geometry: Geometry, blur: Blur, tilts: Floats) -> None:
+        """For each knot from the farthest, its share of each row and its diffusion to the next."""
+        plan, edge = self.plan, self.heights[0]
+        spaced = plan.band * np.arange(plan.bands + 1)
+        knots = edge - spaced[::-1] if self.quadrant < 2 else spaced - edge
+        self.knot_shares = np.maximum(1 - abs(knots[:, None] - self.heights) / plan.band, 0)
+
+        reach = edge * (1 + abs(np.tan(tilts)))
+        cells = np.clip(np.arange(plan.length) - plan.margin - edge, -reach, reach)
+        y = knots[:, None, None]
+        x = cells - y * np.tan(tilts)
+        behind = np.minimum(x * np.sin(tilts) - y * np.cos(tilts), plan.farthest)
+        variances = blur_variance(geometry, blur, behind) / np.cos(tilts) ** 2
+        gains = [*(variances[:-1] - variances[1:]), variances[-1]]
+        steps = [plan.steps] * plan.bands + [plan.last_steps]
+        self.diffusions = [(gain / max(n, 1) / 2, n) for gain, n in zip(gains, steps, strict=True)]
+
     def forward(self, image: Floats) -> Floats:
         placed = self._placed(image if self.survival is None else image * self.survival)
-        fraction = self.fraction.transpose(0, 2, 1)
-        lines: Floats = (1 - fraction) @ placed + np.roll(fraction @ placed, 1, axis=2)
-        return lines[:, 0]
+        spilt = self.knot_shares * self.fraction.transpose(0, 2, 1)
+        knots = (self.knot_shares - spilt) @ placed + np.roll(spilt @ placed, 1, axis=2)
+        lines = np.zeros((len(placed), self.plan.length))
+        for k, (rate, steps) in enumerate(self.diffusions):
+            lines += knots[:, k]
+            for _ in range(steps):
+                lines += _second_difference(rate * lines)
+        return lines
 
     def back(self, lines: Floats) -> Floats:
-        shape = (len(lines), self.size, self.plan.length)
-        pixels = self._sampled(np.broadcast_to(lines[:, None], shape))
+        knots = []
+        for rate, steps in reversed(self.diffusions):
+            for _ in range(steps):
+                lines = lines + rate * _second_difference(lines)
+            knots.insert(0, lines)
+        cells = self.knot_shares.T @ np.stack(knots, axis=1) if self.plan.bands else lines[:, None]
+        pixels = self._sampled(np.broadcast_to(cells, (len(lines), self.size, self.plan.length)))
         return np.asarray((pixels if self.survival is None else pixels * self.survival).sum(axis=0))
 
     def _placed(self, pixels: Floats) -> Floats:
@@ -157,3 +190,7 @@ class _Rays:
         """The cells' values at the pixels."""
         around = sliding_window_view(cells, self.size + 1, axis=2)[self.rows]
         return (1 - self.fraction) * around[..., :-1] + self.fraction * around[..., 1:]
+
+
+def _second_difference(lines: Floats) -> Floats:
+    return ndimage.correlate1d(lines, [1.0, -2.0, 1.0], axis=1, mode="constant")
