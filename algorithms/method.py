@@ -1,0 +1,143 @@
+"""How to estimate an image, and what comes back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass, fields
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dapsim.algorithms.penalties import PENALTIES, Penalty
+from dapsim.errors import InputError
+from dapsim.settings import unknown
+
+if TYPE_CHECKING:
+    from dapsim import Ledger
+
+Image = NDArray[np.floating[Any]]
+Anneal = Literal["deterministic", "quench", "simulated"]
+Boundary = Literal["free", "periodic"]
+Schedule = Literal["shared", "per-color"]
+StopReason = Literal["converged", "iterations", "limit", "callback", "interrupted"]
+
+WEAK_PENALTIES = ("weak-membrane", "weak-plate")
+PENALTY_NAMES = ("none", *PENALTIES, *WEAK_PENALTIES)
+PRECISIONS = (16, 24, 32, 64)
+MAX_ITERATIONS = 10**7
+FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are reported as 0 when on it
+REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """The settings of an estimate. What is left as None is chosen from the data."""
+
+    penalty: str | Penalty | None = None
+    weight: float | None = None
+    _: KW_ONLY
+    delta: float | None = None  # the step that counts as an edge
+    boundary: Boundary = "free"
+    iterations: int | None = None  # exactly so many; None runs until converged
+    tolerance: float = 1e-6  # converged: an iteration gains less than this share of the objective
+    subsets: int = 1
+    schedule: Schedule = "shared"  # one E-step for all colours, or one for each
+    initial: ArrayLike | None = None
+    precision: int = 32
+    break_cost: float | None = None
+    anneal: Anneal = "deterministic"
+    beta_start: float | None = None
+    beta_end: float | None = None
+    beta_factor: float = 2.0
+    seed: int = 0
+    notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.penalty, str | Penalty | None):
+            raise InputError("a penalty is a name or a Penalty: wrap a function as Penalty(h)")
+        if isinstance(self.penalty, str):
+            _check_word("penalty", self.penalty, PENALTY_NAMES)
+        for name, words in (("boundary", Boundary), ("schedule", Schedule), ("anneal", Anneal)):
+            _check_word(name, getattr(self, name), get_args(words))
+        if self.precision not in PRECISIONS:
+            raise InputError(f"precision is 16, 24, 32 or 64 bits, not {self.precision!r}")
+        for name in ("weight", "tolerance", "delta", "break_cost", "beta_start", "beta_end"):
+            if (value := getattr(self, name)) is not None:
+                _check_real(name, value, allow_zero=name in ("weight", "tolerance"))
+                object.__setattr__(self, name, float(value))
+        for name, most in (("iterations", MAX_ITERATIONS), ("subsets", 1024)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
+                raise InputError(f"{name} is a whole number from 1 to {most:,}, not {value!r}")
+        if self.penalty == "none" and self.weight:
+            raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")
+        if self.subsets > 1 and self.schedule == "per-color":
+            raise InputError("ordered subsets need the 'shared' schedule: drop one of the two")
+
+    @property
+    def periodic(self) -> bool:
+        return self.boundary == "periodic"
+
+    @property
+    def roughness(self) -> Penalty | None:
+        """The roughness penalty that `penalty` names, if it names one."""
+        return (
+            self.penalty
+            if isinstance(self.penalty, Penalty | None)
+            else PENALTIES.get(self.penalty)
+        )
+
+    def views(self, count: int) -> list[NDArray[np.intp] | None]:
+        """The views of each ordered subset, or one None for all of them."""
+        if self.subsets == 1:
+            return [None]
+        return [np.arange(first, count, self.subsets) for first in range(self.subsets)]
+
+    def settings(self) -> dict[str, Any]:
+        """The settings in force, as plain values."""
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        del values["initial"], values["notes"]
+        values["penalty"] = getattr(self.penalty, "name", self.penalty)
+        if self.penalty not in WEAK_PENALTIES:
+            del values["anneal"], values["beta_factor"], values["seed"]
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _check_word(what: str, word: str, known: tuple[str, ...]) -> None:
+    if word not in known:
+        raise InputError(unknown(what, str(word), known))
+
+
+def _check_real(name: str, value: Any, allow_zero: bool) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or allow_zero)):
+        least = "0 or more" if allow_zero else "above 0"
+        raise InputError(f"{name} is a finite number, {least}, not {value!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An estimate, how it was reached, and what it cost."""
+
+    image: Image
+    objective: NDArray[np.float64]  # after each iteration; it rises, up to a constant
+    stop_reason: StopReason
+    method: Method  # with every default filled in
+    ledger: Ledger | None = None  # this run's alone; None from the reference solver
+    cycles_per_iteration: int | None = None  # without loading, set-up and reading the image
+    colors: int | None = None
+    proven_minimal: bool | None = None
+    check_error: float | None = None  # the relative L2 distance from the reference's image
+    lines: Image | None = None  # a weak penalty's line variables, (kinds, rows, cols)
+    betas: NDArray[np.float64] | None = None  # its inverse temperature in each iteration
+    energy: float | None = None  # and its final energy with the broken parabola
+
+    @property
+    def iterations(self) -> int:
+        return len(self.objective)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was chosen and why, and any warning."""
+        return self.method.notes

@@ -1,0 +1,104 @@
+"""ML-EM and generalized EM in float64."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import special
+
+from dapsim.algorithms.coloring import Coloring
+from dapsim.algorithms.method import FLOOR, REACH, Method
+from dapsim.algorithms.problem import Floats, Problem, Views
+from dapsim.algorithms.reference.roughness import SiteRule
+from dapsim.algorithms.reference.systems import operator
+
+
+class Prior(Protocol):
+    """What GEM asks of a penalty. `controls` are the iteration's, such as a temperature."""
+
+    @property
+    def coloring(self) -> Coloring: ...
+
+    @property
+    def value(self) -> Callable[..., float]:
+        """`value(x, *controls)`: what the penalty takes from the objective."""
+
+    @property
+    def rule(self) -> Callable[..., SiteRule]:
+        """`rule(x, *controls)`: the M-step for a sweep that starts from x."""
+
+
+class Counts:
+    """The counts of all views or of one subset, with their model."""
+
+    def __init__(self, problem: Problem, views: Views = None) -> None:
+        self.system = operator(problem.system, views)
+        y, efficiency, background = (
+            np.broadcast_to(data, problem.counts.shape)[slice(None) if views is None else views]
+            for data in (problem.counts, problem.efficiency, problem.background)
+        )
+        reach = self.system.forward(np.ones(problem.system.image_shape))
+        used = (reach > REACH * reach.max()) & (efficiency > 0)
+        self.y, self.efficiency, self.background = y * used, efficiency * used, background * used
+        b = self.system.back(self.efficiency)
+        self.b = np.where(b > REACH * b.max(), b, 0)
+
+    def mean(self, x: Floats) -> Floats:
+        return self.efficiency * self.system.forward(x) + self.background
+
+    def likelihood(self, mean: Floats) -> float:
+        return -float(special.kl_div(self.y, mean).sum())
+
+    def expect(self, x: Floats, mean: Floats) -> Floats:
+        """The E-step: c, the counts that each pixel is expected to have given."""
+        ratio = np.divide(self.y, mean, out=np.zeros_like(mean), where=self.y > 0)
+        return x * self.system.back(self.efficiency * ratio)
+
+
+class Gem:
+    """A reconstruction in progress. With no prior it is ML-EM."""
+
+    def __init__(self, problem: Problem, method: Method, prior: Prior | None) -> None:
+        self.prior, self.schedule = prior, method.schedule
+        self.subsets = [Counts(problem, views) for views in method.views(len(problem.counts))]
+        b = np.sum([counts.b for counts in self.subsets], axis=0)
+        detected = sum(counts.y.sum() for counts in self.subsets)
+        self.floor = FLOOR * (detected or 1) / b.sum()
+        x = detected / b.sum() if method.initial is None else np.asarray(method.initial)
+        self.x = np.maximum(np.where((b > 0) | (prior is not None), x, 0), self.floor)
+        self.mean = self.subsets[0].mean(self.x)
+
+    def step(self, *controls: Any) -> float:
+        x = self.x.copy()
+        for k, counts in enumerate(self.subsets):
+            c = counts.expect(x, counts.mean(x) if k else self.mean)
+            if self.prior is None:
+                seen = counts.b > 0
+                x[seen] = np.maximum(c[seen] / counts.b[seen], self.floor)
+                continue
+            rule, share = self.prior.rule(x, *controls), len(self.subsets)
+            for color in range(self.prior.coloring.count):
+                if color and self.schedule == "per-color":
+                    c = counts.expect(x, counts.mean(x))
+                sites = self.prior.coloring.colors.reshape(x.shape) == color
+                x[sites] = np.maximum(rule(x, share * c, share * counts.b, sites), self.floor)
+        means = [counts.mean(x) for counts in self.subsets]
+        self.x, self.mean = x, means[0]
+        self._likelihood = sum(map(Counts.likelihood, self.subsets, means))
+        return self._likelihood - (self.prior.value(x, *controls) if self.prior else 0)
+
+    def likelihood(self) -> float:
+        """The latest step's log-likelihood, as minus a deviance."""
+        return self._likelihood
+
+    def image(self) -> Floats:
+        return np.where(self.x <= self.floor, 0, self.x)
+
+    def finish(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {"image": self.image()}
+        if self.prior:
+            fields["colors"] = self.prior.coloring.count
+            fields["proven_minimal"] = self.prior.coloring.proven_minimal
+        return fields
