@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dapsim import display
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.errors import InputError
 from dapsim.settings import unknown
@@ -141,3 +142,20 @@ class Result:
     def notes(self) -> tuple[str, ...]:
         """What was chosen and why, and any warning."""
         return self.method.notes
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What reports and notebooks list beside the image. None marks what does not apply."""
+        settings = self.method.settings()
+        return {
+            **{key: settings.get(key) for key in ("penalty", "weight", "break_cost")},
+            "iterations": self.iterations,
+            "stop reason": self.stop_reason,
+            "cycles per iteration": self.cycles_per_iteration,
+            "colours": self.colors,
+            "difference from the reference": self.check_error,
+            "notes": self.notes or None,
+        }
+
+    def _repr_html_(self) -> str:
+        return display.html("result", self.image, self.facts, self.ledger)

@@ -1,6 +1,6 @@
 """The whole system in time: a host, its link, the fast I/O channel, arrays and a display.
 
-Each job is prepared by the host, loaded, computed, read back and stored. It holds one of its
+Each job is prepared by the host, loaded, computed, shown, read back and stored. It holds one of its
 array's buffers all that while, so one buffer is a serial pipeline and two are double buffering.
 Every resource does one thing at a time, in the order asked.
 """
@@ -8,7 +8,7 @@ Every resource does one thing at a time, in the order asked.
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -193,7 +193,7 @@ def simulate(
     host_bytes_per_second: float = 10e6,
     frames_per_second: float = 60,
 ) -> Timeline:
-    """Run jobs in order, each in the first free buffer, on arrays that share all the rest.
+    """Deal the jobs in turn to arrays that share the host, the channels and the display.
 
     Every array runs `setup` first, for tables that the jobs share. With `channel="fast-io"`, data
     take the fast channel instead of the link. The host's and the display's rates are assumptions.
@@ -216,7 +216,7 @@ def simulate(
 
     names = ["array"] if arrays == 1 else [f"array {k + 1}" for k in range(arrays)]
     system = _System(machine, names, channel, host_bytes_per_second, frames_per_second)
-    system.run(iter(jobs), buffers, setup)
+    system.run(jobs, buffers, setup)
     waiting = max((job.bytes_in + job.bytes_out for job in jobs), default=0)
     spare = min(buffers, math.ceil(len(jobs) / arrays)) - 1
     memory = max((job.memory_bits for job in everything), default=0)
@@ -247,25 +247,26 @@ class _System:
         self.resources = {name: simpy.Resource(self.clock) for name in names}
         self.spans: list[Span] = []
 
-    def run(self, jobs: Iterator[Job], buffers: int, setup: Job | None) -> None:
-        ready = [self.clock.process(self._work([setup] if setup else [], a)) for a in self.arrays]
+    def run(self, jobs: Sequence[Job], buffers: int, setup: Job | None) -> None:
+        arrays = self.arrays[: len(jobs)]
+        shares = [iter(jobs[k :: len(arrays)]) for k in range(len(arrays))]
+        setups = [self.clock.process(self._work([setup], a)) if setup else None for a in arrays]
         for _ in range(buffers):
-            for array, prepared in zip(self.arrays, ready, strict=True):
-                self.clock.process(self._buffer(jobs, array, prepared))
+            for share, array, ready in zip(shares, arrays, setups, strict=True):
+                self.clock.process(self._work(share, array, ready))
         self.clock.run()
 
-    def _buffer(self, jobs: Iterator[Job], array: str, prepared: simpy.Event) -> Steps:
-        yield prepared
-        yield from self._work(jobs, array)
-
-    def _work(self, jobs: Iterable[Job], array: str) -> Steps:
+    def _work(self, jobs: Iterable[Job], array: str, ready: simpy.Event | None = None) -> Steps:
+        """One buffer's life."""
+        if ready:
+            yield ready
         for job in jobs:
             yield from self._move(HOST, "prepare", job, job.bytes_in)
             yield from self._move(self.channel, "load", job, job.bytes_in)
             yield from self._hold(array, "compute", job, self._array_seconds(job))
             if job.bytes_shown:
                 yield from self._move(FAST_IO, "show", job, job.bytes_shown)
-                self.clock.process(self._hold(DISPLAY, "show", job, self.frame_seconds))
+                yield from self._hold(DISPLAY, "show", job, self.frame_seconds)
             yield from self._move(self.channel, "read back", job, job.bytes_out)
             yield from self._move(HOST, "store", job, job.bytes_out)
 

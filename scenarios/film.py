@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
-    from dapsim.algorithms.method import Progress, Result
+    from dapsim.algorithms.iteration import Step
+    from dapsim.algorithms.method import Result
 
 MAX_FRAMES = 24
 MAX_SIDE = 320  # pixels
@@ -37,10 +38,10 @@ class Film:
         self.frames: list[Frame] = []
         self._spacing = 1.2
 
-    def __call__(self, step: Progress) -> None:
+    def __call__(self, step: Step) -> None:
         if self.frames and step.iteration < self.frames[-1].iteration * self._spacing:
             return
-        self.frames.append(Frame(step.iteration, thumbnail(step.image)))
+        self.frames.append(Frame(step.iteration, thumbnail(step.image())))
         if len(self.frames) > MAX_FRAMES:
             del self.frames[1::2]
             self._spacing **= 2

@@ -41,8 +41,8 @@ def run(settings: Settings) -> Outcome:
     if not by_machine:
         raise InputError(f"{settings.script} made no dap.Array, so there is nothing to count")
     ledgers = [functools.reduce(operator.add, group) for group in by_machine.values()]
-    rows = [{"array": ledger.machine.name, **Profile(ledger).figures} for ledger in ledgers]
-    keys = ("array",) if len(rows) > 1 else ()
+    keys = ("array",) if len(ledgers) > 1 else ()
+    rows = [dict.fromkeys(keys, each.machine.name) | Profile(each).figures for each in ledgers]
     return Outcome(rows, keys, ledger=max(ledgers, key=lambda ledger: ledger.cycles))
 
 

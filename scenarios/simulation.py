@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
 from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from dapsim.algorithms.method import Method, Progress
+from dapsim.algorithms.iteration import Callback, Step
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.solve import reconstruct
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.film import Film, Run
-from dapsim.scenarios.scenario import Common
+from dapsim.scenarios.scenario import Base, Common
 from dapsim.settings import unknown
 
 
@@ -32,13 +33,11 @@ class Estimation(Common):
             given["weight"] = self.weight
         return Method(**given | changes)
 
-    def solve(
-        self, problem: Problem, method: Method, callback: Callable[[Progress], Any] | None = None
-    ) -> Run:
+    def solve(self, problem: Problem, method: Method, callback: Callback | None = None) -> Run:
         """One reconstruction on a fresh array, with frames for the report."""
         film = Film()
 
-        def watch(step: Progress) -> Any:
+        def watch(step: Step) -> Any:
             film(step)
             return callback(step) if callback else None
 
@@ -50,21 +49,20 @@ class Estimation(Common):
             check=self.check,
             callback=watch,
         )
+        if result.stop_reason == "interrupted":  # half a run would spoil the comparison
+            raise KeyboardInterrupt
         return Run(result, film.frames)
 
 
-class Tomography(Estimation):
-    """An experiment on a simulated scan of a phantom."""
+class Scan(Base):
+    """A phantom, and the camera that circles it."""
 
     phantom: str = "brain"
     size: int = Field(64, ge=2, le=4096)  # pixels on a side
     views: int = Field(64, ge=1, le=4096)
     bins: int | None = Field(None, ge=1)  # by default, 1.5 times the size
     arc: float = Field(360, gt=0)  # degrees
-    counts: float | None = Field(None, gt=0)  # in all; by default, the phantom's own scale
     attenuation: bool = True
-    background: float = Field(0, ge=0, lt=1)  # its share of the counts
-    subsets: int = Field(1, ge=1)
 
     @field_validator("phantom")
     @classmethod
@@ -74,19 +72,27 @@ class Tomography(Estimation):
         return name
 
     def system(self) -> ParallelBeam:
-        return self._system(phantoms.phantom(self.phantom, self.size))
-
-    def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
-        """The true image, and a noisy scan of it."""
-        body = phantoms.phantom(self.phantom, self.size)
-        seed = self.seed if seed is None else seed
-        system = self._system(body)
-        problem, truth = phantoms.simulate(
-            system, body.activity, self.counts, self.background, seed
-        )
-        return truth, problem
-
-    def _system(self, body: phantoms.Phantom) -> ParallelBeam:
+        body = _phantom(self.phantom, self.size)
         bins = self.bins or self.size * 3 // 2
         geometry = Geometry(self.size, self.views, bins, self.arc, pixel_size=body.pixel_size)
         return ParallelBeam(geometry, body.attenuation if self.attenuation else None)
+
+
+class Tomography(Estimation, Scan):
+    """An experiment on a simulated scan of a phantom."""
+
+    counts: float | None = Field(None, gt=0)  # in all; by default, the phantom's own scale
+    background: float = Field(0, ge=0, lt=1)  # its share of the counts
+    subsets: int = Field(1, ge=1)
+
+    def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
+        """The true image, and a noisy scan of it."""
+        activity = _phantom(self.phantom, self.size).activity
+        seed = self.seed if seed is None else seed
+        problem, truth = phantoms.simulate(
+            self.system(), activity, self.counts, self.background, seed
+        )
+        return truth, problem
+
+
+_phantom = functools.lru_cache(maxsize=1)(phantoms.phantom)

@@ -18,11 +18,9 @@ from dapsim.scenarios.sweep import Table
 
 MAX_PANELS = 12
 LOG_RATIO = 30  # values that span this factor get a logarithmic axis
-STYLES = [
-    {"color": color, "marker": marker, "linestyle": dashes}
-    for (marker, dashes), color in itertools.product(
-        [("o", "-"), ("s", "--"), ("^", ":"), ("x", "-.")], COLORS
-    )
+STYLES: list[dict[str, Any]] = [
+    {"color": color, "marker": "osx^D"[k % 5], "linestyle": ("-", "--", ":")[k % 3]}
+    for k, color in enumerate(COLORS * 4)
 ]
 
 
