@@ -64,13 +64,13 @@ class Blurring:
     @dap.section("knots")
     def spread(self, knots: dap.Plane, view: dap.Plane) -> dap.Plane:
         band, bands = self.plan.band, self.plan.bands
-        placed = dap.variable(dap.zeros((self.last_band.shape[0], self.plan.length), knots.dtype))
+        placed = dap.variable(dap.zeros((self.plan.size, self.plan.length), knots.dtype))
         for k in dap.loop(bands):
             placed[k * band] = knots[k, view]
-        upper = placed.copy()
+        upper, lower = placed.copy(), _down(placed, band)
         for stage, bit in enumerate(self.row_bits):
-            upper = dap.where(bit, _down(upper, -1 << stage), upper)
-        lower = dap.where(self.last_band, knots[bands, view], _down(upper, band))
+            upper, lower = (dap.where(bit, _down(x, -1 << stage), x) for x in (upper, lower))
+        lower = dap.where(self.last_band, knots[bands, view], lower)
         return upper + self.lower_share * (lower - upper)
 
     @dap.section("blur")

@@ -21,13 +21,17 @@ KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot; widths err
 
 @dataclass(frozen=True)
 class Sampling:
-    margin: int  # the cell on which column 0 of the middle row lands
-    length: int  # cells in a line
+    size: int
+    margin: int  # the cells of a line on either side of the image's middle row
     band: int = 0  # rows from one knot to the next, a power of two
     bands: int = 0  # the knots are at rows 0, band, ..., bands * band
     steps: int = 0  # diffusion steps from one knot to the next
     last_steps: int = 0  # and from the nearest knot to the camera
     farthest: float = 0  # pixels behind the centre, past which the blur grows no more
+
+    @property
+    def length(self) -> int:
+        return self.size + 2 * self.margin
 
 
 def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Floats:
@@ -40,7 +44,7 @@ def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Flo
 def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     size = geometry.size
     if blur is None:
-        return Sampling(size // 2, 2 * size)
+        return Sampling(size, math.ceil(size / 2))
     cosines, pixel = np.cos(geometry.tilts), geometry.millimeters
 
     # The blur is narrowest at the front of the image's inscribed circle. Widths below a pixel's
@@ -59,10 +63,9 @@ def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     # The row nearest the camera, drawn out along a whole line, is never far behind the centre.
     last_steps = steps(blur_variance(geometry, blur, 0))
     reach = (size / 2 + 4 * math.sqrt(blur_variance(geometry, blur, 0))) / cosines.min()
-    spare = max(0, math.ceil(reach) - size)
     return Sampling(
-        margin=size // 2 + spare,
-        length=2 * (size + spare),
+        size=size,
+        margin=math.ceil(max(reach, size) - size / 2),
         band=band,
         bands=math.ceil(size / band),
         steps=steps(widest - blur_variance(geometry, blur, farthest - band / cosines)),
