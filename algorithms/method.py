@@ -52,6 +52,7 @@ class Method:
     beta_start: float | None = None
     beta_end: float | None = None
     beta_factor: float = 2.0
+    beta_tolerance: float = 1e-3  # beta moves on when the energy falls by this share of the deviance
     seed: int = 0
     notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
 
@@ -76,6 +77,28 @@ class Method:
             raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")
         if self.subsets > 1 and self.schedule == "per-color":
             raise InputError("ordered subsets need the 'shared' schedule: drop one of the two")
+        self._check_annealing()
+
+    def _check_annealing(self) -> None:
+        _check_real("beta_tolerance", self.beta_tolerance, allow_zero=False)
+        if not (isinstance(self.beta_factor, Real) and 1 < self.beta_factor < math.inf):
+            raise InputError(f"beta_factor is a finite number above 1, not {self.beta_factor!r}")
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"the seed is a whole number, 0 or more, not {self.seed!r}")
+        if self.beta_start and self.beta_end and self.beta_start > self.beta_end:
+            raise InputError("beta rises as the image cools: give a beta_start below beta_end")
+        if self.anneal == "simulated" and self.subsets > 1:
+            raise InputError("simulated annealing draws from all the data at once: use 1 subset")
+        given = self.break_cost or self.beta_start or self.beta_end
+        if (given or self.anneal != "deterministic") and self.penalty not in WEAK_PENALTIES:
+            raise InputError(
+                "a break cost and annealing need line variables: "
+                "choose the penalty weak-membrane or weak-plate, or drop them"
+            )
+
+    @property
+    def anneals(self) -> bool:
+        return self.penalty in WEAK_PENALTIES and self.weight != 0
 
     @property
     def periodic(self) -> bool:
@@ -102,7 +125,9 @@ class Method:
         del values["initial"], values["notes"]
         values["penalty"] = getattr(self.penalty, "name", self.penalty)
         if self.penalty not in WEAK_PENALTIES:
-            del values["anneal"], values["beta_factor"], values["seed"]
+            del values["anneal"], values["beta_factor"], values["beta_tolerance"], values["seed"]
+        else:
+            del values["tolerance"]
         return {name: value for name, value in values.items() if value is not None}
 
 

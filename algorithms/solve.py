@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.annealing import Annealer, annealing_plan
 from dapsim.algorithms.defaults import with_defaults
 from dapsim.algorithms.emission import Tables, image_dtype
 from dapsim.algorithms.gem import Gem
@@ -16,6 +17,7 @@ from dapsim.algorithms.iteration import Callback, Solver, iterate
 from dapsim.algorithms.method import Method, Result
 from dapsim.algorithms.problem import Problem, System, checked_image, nonnegative
 from dapsim.algorithms.roughness import load_roughness
+from dapsim.algorithms.weak import load_weak
 from dapsim.machine import Mapping
 from dapsim.settings import unknown
 
@@ -40,13 +42,15 @@ def reconstruct(
     if solver not in ("array", "reference"):
         raise dap.InputError(unknown("solver", solver, ("array", "reference")))
     method = with_defaults(_fitted(method or Method(), problem), [problem])
+    plan = annealing_plan(method) if method.anneals else None
     if solver == "reference" and not check:
-        return iterate(lambda: _in_reference(problem, method), method, callback=callback)
+        return iterate(lambda: _in_reference(problem, method), method, plan=plan, callback=callback)
     machine = array or dap.Array()
     return iterate(
         lambda: _on_array(machine, problem, method, tables),
         method,
         array=machine,
+        plan=plan,
         callback=callback,
         reference=(lambda: _in_reference(problem, method)) if check else None,
     )
@@ -67,13 +71,19 @@ def estimate(
 
 def _on_array(array: dap.Array, problem: Problem, method: Method, tables: Tables | None) -> Solver:
     shape = problem.system.image_shape
+    if method.anneals:
+        lined = load_weak(array, shape, method)
+        return Annealer(Gem(array, problem, method, lined, tables), lined.read_lines)
     prior = load_roughness(array, shape, method, image_dtype(method)) if method.weight else None
     return Gem(array, problem, method, prior, tables)
 
 
 def _in_reference(problem: Problem, method: Method) -> Solver:
-    from dapsim.algorithms.reference import gem, roughness  # scipy is slow to import
+    from dapsim.algorithms.reference import gem, roughness, weak  # scipy is slow to import
 
+    if method.anneals:
+        lined = weak.Weak(problem.system.image_shape, method)
+        return Annealer(gem.Gem(problem, method, lined), lined.read_lines)
     prior = roughness.Roughness(problem.system.image_shape, method) if method.weight else None
     return gem.Gem(problem, method, prior)
 

@@ -1,0 +1,92 @@
+"""Annealing (Lee, sections III and IV): the ladder of inverse temperatures, and the climb up it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from dapsim.algorithms.iteration import Controls, Plan, Solver
+from dapsim.algorithms.method import Image, Method
+from dapsim.errors import InputError
+
+SWEEPS = 40  # that simulated annealing spends at each temperature, unless the total is given
+DESCENT = 10  # of a given total, one iteration in so many is left for its final descent
+MAX_TEMPERATURES = 10_000
+
+
+class Em(Solver, Protocol):
+    """GEM, on the array or in the reference."""
+
+    x: Any
+
+    def likelihood(self) -> float: ...
+
+
+class Annealer:
+    """GEM with a weak prior. It adds the line variables and the energy to the result."""
+
+    def __init__(self, em: Em, read_lines: Callable[[Any, float], tuple[Image, float]]) -> None:
+        self.em, self.read_lines = em, read_lines
+        self.betas: list[float] = []
+        self.deviance = math.nan
+
+    def step(self, beta: float, *draw: int) -> float:
+        objective = self.em.step(beta, *draw)
+        self.deviance = -self.em.likelihood()
+        self.betas.append(beta)
+        return objective
+
+    def image(self) -> Image:
+        return self.em.image()
+
+    def finish(self) -> dict[str, Any]:
+        fields = self.em.finish()
+        if self.betas:
+            lines, penalty = self.read_lines(self.em.x, self.betas[-1])
+            fields.update(lines=lines, betas=np.array(self.betas), energy=self.deviance + penalty)
+        return fields
+
+
+def ladder(method: Method) -> list[float]:
+    """Beta from `beta_start`, times `beta_factor` at each rung, to exactly `beta_end`."""
+    start, end, factor = method.beta_start, method.beta_end, method.beta_factor
+    assert start and end
+    if method.anneal == "quench":
+        return [end]
+    rungs = math.ceil(round((math.log(end) - math.log(start)) / math.log(factor), 6))
+    if rungs > MAX_TEMPERATURES:
+        raise InputError(
+            f"beta would take {rungs:,} steps from {start:g} to {end:g}, and the limit is "
+            f"{MAX_TEMPERATURES:,}: use a larger beta_factor"
+        )
+    return [start * factor**k for k in range(rungs)] + [end]
+
+
+def annealing_plan(method: Method) -> Plan:
+    """Each iteration's controls: beta and, for one that samples, the draw's number."""
+    betas = ladder(method)
+
+    def plan(annealer: Annealer, objective: Sequence[float]) -> Iterator[Controls]:
+        def descend(beta: float, most: int | None = None) -> Iterator[Controls]:
+            for done in itertools.islice(itertools.count(1), most):
+                yield (beta,)
+                negligible = method.beta_tolerance * annealer.deviance
+                if done > 1 and objective[-1] - objective[-2] <= negligible:
+                    return
+
+        total = method.iterations
+        if method.anneal == "simulated":
+            sweeps = total - total // DESCENT if total else SWEEPS * len(betas)
+            for draw in range(sweeps):
+                yield betas[((draw + 1) * len(betas) - 1) // sweeps], draw
+        else:
+            # Given a total, no rung takes more than its share of what is left, so the top is reached.
+            for rung, beta in enumerate(betas[:-1]):
+                yield from descend(beta, total and (total - len(objective)) // (len(betas) - rung))
+        yield from itertools.repeat((betas[-1],)) if total else descend(betas[-1])
+
+    return plan

@@ -1,0 +1,111 @@
+"""The weak membrane and the weak plate in float64, as sparse matrices."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse, special
+
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.reference.random import uniforms
+from dapsim.algorithms.reference.roughness import Mask, SiteRule
+from dapsim.algorithms.weak_models import (
+    LINE_STREAM,
+    MAX_LOG_ODDS,
+    PIXEL_STREAM,
+    Difference,
+    color_terms,
+    terms_of,
+)
+
+
+class Weak:
+    """The terms are `d = gather @ (differences @ x) ** 2`, one for each line variable."""
+
+    def __init__(self, shape: tuple[int, int], method: Method) -> None:
+        assert method.weight and method.break_cost
+        self.shape, self.method = shape, method
+        self.weight, self.break_cost = method.weight, method.break_cost
+        self.coloring = color_terms(method, shape)
+        terms = terms_of(method, shape)
+        blocks = [[_matrices(d, shape, method.periodic) for d in term] for term in terms]
+        self.differences = sparse.vstack([rows for term in blocks for rows, _ in term], "csr")
+        gathers = [sparse.hstack([gather for _, gather in term]) for term in blocks]
+        self.gather = sparse.block_diag(gathers, "csr")
+        self.present = self.gather.sum(axis=1) > 0
+        self.squares = self.differences.power(2)
+
+    def strain(self, x: Floats) -> Floats:
+        return np.asarray(self.weight * (self.gather @ (self.differences @ x.ravel()) ** 2))
+
+    def log_odds(self, x: Floats, beta: float) -> Floats:
+        return np.clip(beta * (self.strain(x) - self.break_cost), -MAX_LOG_ODDS, MAX_LOG_ODDS)
+
+    def value(self, x: Floats, beta: float, draw: int | None = None) -> float:
+        strain = self.strain(x)[self.present]
+        softening = -np.log1p(np.expm1(-beta * abs(strain - self.break_cost)) / 2) / beta
+        return float(np.sum(np.minimum(strain, self.break_cost) + softening))
+
+    def read_lines(self, x: Floats, beta: float) -> tuple[Floats, float]:
+        lines = self.present * special.expit(self.log_odds(x, beta))
+        return lines.reshape(-1, *self.shape), np.minimum(self.strain(x), self.break_cost).sum()
+
+    def rule(self, x: Floats, beta: float, draw: int | None = None) -> SiteRule:
+        whole = special.expit(-self.log_odds(x, beta))
+        if draw is not None:
+            whole = self._uniforms(draw, LINE_STREAM).ravel()[: whole.size] < whole
+            chances = self._uniforms(draw, PIXEL_STREAM)
+        springs = self.gather.T @ (self.weight * whole)
+        stiffness = (self.squares.T @ springs).reshape(self.shape)
+
+        def update(x: Floats, c: Floats, b: Floats, sites: Mask) -> Floats:
+            held = np.where(sites, 0, x).ravel()  # no difference holds two of these sites
+            force = (self.differences.T @ (springs * (self.differences @ held))).reshape(self.shape)
+            energy = stiffness[sites], (b + 2 * force)[sites], c[sites]
+            if draw is None:
+                return _minimum(*energy)
+            return _metropolis(x[sites], *energy, beta, chances[:, sites])
+
+        return update
+
+    def _uniforms(self, draw: int, stream: int) -> Floats:
+        return uniforms(self.shape, self.method.seed, draw, stream, max(self.method.precision, 24))
+
+
+def _matrices(
+    difference: Difference, shape: tuple[int, int], periodic: bool
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """A row for each site at which the difference fits, and the map from those rows to sites."""
+    offsets, coefficients = zip(*difference.taps, strict=True)
+    places = np.indices(shape).reshape(2, 1, -1) + np.transpose(offsets)[:, :, None]
+    inside = ((places >= 0) & (places < np.reshape(shape, (2, 1, 1)))).all(axis=(0, 1))
+    sites = np.flatnonzero(inside | periodic)
+    pixels = np.ravel_multi_index(tuple(places[:, :, sites]), shape, mode="wrap")
+    identity = sparse.eye_array(inside.size, format="csr")
+    rows = sum(k * identity[each] for k, each in zip(coefficients, pixels, strict=True))
+    return rows, difference.times * identity[sites].T
+
+
+def _minimum(square: Floats, linear: Floats, c: Floats) -> Floats:
+    """The x >= 0 that minimises `square x^2 + linear x - c log x`."""
+    root = np.sqrt(linear**2 + 8 * square * c)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(linear > 0, 2 * c / (root + linear), (root - linear) / (4 * square))
+
+
+def _metropolis(
+    x: Floats, square: Floats, linear: Floats, c: Floats, beta: float, chances: Floats
+) -> Floats:
+    """One step that keeps `exp(-beta (square x^2 + linear x - c log x))`, as in metropolis.py."""
+
+    def log_weight(x: Floats) -> Floats:
+        energy = square * x**2 + linear * x - c * np.log(x)
+        step = (x - center) / scale
+        return np.asarray(-beta * energy - special.log_expit(step) - special.log_expit(-step))
+
+    with np.errstate(divide="ignore", invalid="ignore"):  # what is no number is never accepted
+        center = _minimum(square, linear, c + 1 / beta)
+        sharpness = 1 + beta * (c + 2 * square * center**2)
+        scale = center * np.sqrt((sharpness + 2) / 3) / sharpness
+        proposal = center + scale * special.logit(chances[0])
+        return np.where(np.log(chances[1]) < log_weight(proposal) - log_weight(x), proposal, x)
