@@ -73,7 +73,7 @@ def _seal(path: Path, payload: bytes) -> bytes:
 def c_function(function: Callable[..., Any], signature: Any, identity: str) -> Any:
     """`numba.cfunc`, cached by `identity`, which covers all of its source."""
     options = {"error_model": "numpy", "_nrt": False}
-    compiled = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    compiled: Any = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
     compiled._cache = _Store(identity)
     compiled.compile()
     return compiled

@@ -154,7 +154,7 @@ class Words:
         return self._wrap((extend if grows else builder.trunc)(words, self.vector))
 
     def _round(self, doubles: Register) -> Register:
-        """Round to this short format, by adding a number so large that the spare digits fall off."""
+        """Round to this short format: add a number so large that the spare digits fall off."""
         builder, dtype = self.builder, self.dtype
         real, bits = self.of(float64), self.of(DType("int", 64))
         size = real.apply("abs", doubles)

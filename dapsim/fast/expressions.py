@@ -8,12 +8,11 @@ from typing import Any, Literal, NamedTuple
 from dapsim.dtypes import DType, RouteType, boolean, int32
 from dapsim.fast import layout
 from dapsim.fast.fusion import Kernel
-from dapsim.fast.source import Source
+from dapsim.fast.source import Level, Source, Span
 from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
 
 _KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "sqrt", "convert")
-
-Span = tuple[str, str]  # the kernel's columns from the first up to the second
+_STREAMED = 2 << 20  # bytes of a stack that no core's own cache holds
 
 
 class Coordinate(NamedTuple):
@@ -44,6 +43,18 @@ class Expressions:
         self._terms: dict[tuple[Value, Position], Term] = {}
         self.width = source.number("length", kernel.extent[1])
         self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0")
+        self.edges: dict[Span, None] = {}  # the guards that are the same in every row
+        self._inside = False
+
+    def ignore_edges(self) -> None:
+        """From now on, write terms for steps that lie wholly within `interior()`."""
+        self._inside, self._terms, self.edges = True, {}, {}
+
+    def interior(self) -> Span:
+        low, high = "0", self.width
+        for span in self.edges:
+            low, high = self._pick("greater", low, span[0]), self._pick("lesser", high, span[1])
+        return low, high
 
     def term(self, value: Value, position: Position) -> Term:
         row, col = (
@@ -62,11 +73,11 @@ class Expressions:
     def integer(self, value: Value) -> str:
         return self._let(f"scalar({self.term(value, self.home).name})")
 
-    def tail(self) -> str:
-        """The lanes that are inside the kernel's extent."""
-        return self._between(("0", self.width))
+    def tail(self) -> str | None:
+        """The lanes that are inside the kernel's extent, unless all are."""
+        return None if self._inside else self._between(("0", self.width))
 
-    def row_address(self, value: Value, row: str, depth: str = "0") -> str:
+    def row_address(self, value: Value, row: str = "r", depth: str = "0") -> str:
         source, size = self._source, value.type.dtype.storage.itemsize
         address, pitch = source.address(value), layout.pitch(value.type) * size
         for index, role, step in (
@@ -84,8 +95,8 @@ class Expressions:
             index = self._sum("c", col.at) if col.kind == "ramp" else col.at
             args = [self._source.type(dtype, col.kind == "ramp")]
             args += [self.row_address(value, row.at, depth), index, *filter(None, [mask])]
-            if depth != "0" and col.kind == "ramp" and value.type.extent[0] > 1:
-                self._let(f"prefetch({', '.join(args[:3])})")  # stacks outgrow the caches
+            if depth != "0" and col.kind == "ramp" and layout.size(value.type) > _STREAMED:
+                self._let(f"prefetch({', '.join(args[:3])})")
             return Term(self._let(f"load({', '.join(args)})"), True, _support(position))
         address = self.row_address(value, row.at if row.kind == "same" else "0", depth)
         indices = self._vector(col)
@@ -95,7 +106,7 @@ class Expressions:
                 f"add_({self._let(f'mul_({self._vector(row)}, {pitch})')}, {indices})"
             )
         args = [self._source.type(dtype, True), address, indices, self._and(mask, self.tail())]
-        return Term(self._let(f"gather({', '.join(args)})"), True)
+        return Term(self._let(f"gather({', '.join(filter(None, args))})"), True)
 
     def _compute(self, op: Op, position: Position) -> Term:
         if op.name in ELEMENTWISE:
@@ -179,15 +190,20 @@ class Expressions:
         offset = self._let(f"{offset} % {size}")
         offsets = offset, self._let(f"{offset} - {size}")
         runs = [self._within(self._offset(old, each), length) for each in offsets]
+        if self._inside and op.name == "shift" and old.guard is None and old.at == "0":
+            self._guard(runs[steps < 0])
+            return self.term(value, _with(position, axis, runs[steps < 0]))
         before, after = (self.term(value, _with(position, axis, run)) for run in runs)
         name = self._let(f"where_({before.name}, {after.name}, {self._between(runs[0].guard)})")
         return Term(name, before.zeroed and after.zeroed)
 
     def _from_west(self, value: Value, position: Position) -> Term:
         """Rows run from west to east, so the western neighbours are in registers already."""
-        term, dtype = self.term(value, position), value.type.dtype
-        here = self._let(f"convert({self._source.type(dtype, True)}, {term.name})")
-        name = self._let(f"slide({self._source.previous(here, dtype)}, {here})")
+        term, wide = self.term(value, position), self._source.type(value.type.dtype, True)
+        here = self._let(f"convert({wide}, {term.name})")
+        previous = self._source.variable((value, position), f"zeros({wide})")
+        self._source.finally_do(Level.STEP, f"{previous} = {here}")
+        name = self._let(f"slide({previous}, {here})")
         support = term.support and (term.support[0], self._sum(term.support[1], "1"))
         return term._replace(name=name, support=support)
 
@@ -223,17 +239,22 @@ class Expressions:
 
     def _guard(self, coordinate: Coordinate) -> str | None:
         guard = coordinate.guard
-        return self._between(guard) if guard and coordinate.kind == "ramp" else guard
+        if not guard or coordinate.kind != "ramp":
+            return guard or None
+        if max(map(self._source.level, guard)) == Level.KERNEL:
+            self.edges[guard] = None
+            if self._inside:
+                return None
+        return self._between(guard)
 
     def _mask(self, position: Position) -> str | None:
-        row, col = map(self._guard, position)
-        return self._and(row, col) if col else row
+        return self._and(*map(self._guard, position))
 
     def _between(self, span: Span) -> str:
         return self._let(f"between({self._source.type(boolean, True)}, c, {span[0]}, {span[1]})")
 
-    def _and(self, mask: str | None, other: str) -> str:
-        return self._let(f"and_({mask}, {other})") if mask else other
+    def _and(self, mask: str | None, other: str | None) -> str | None:
+        return self._let(f"and_({mask}, {other})") if mask and other else mask or other
 
     def _hull(self, spans: list[Span]) -> Span:
         first, last = spans[0], spans[-1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,9 +17,10 @@ from dapsim.dtypes import DType
 from dapsim.fast import arithmetic, vector
 from dapsim.fast.expressions import Expressions, Term
 from dapsim.fast.fusion import Kernel, sums_rows
-from dapsim.fast.source import Source
+from dapsim.fast.source import Level, Source
 from dapsim.ir import COL, DEPTH, ROW, Op, Value
 
+_WORTH_SPLITTING = 6  # steps in a row, from which the interior gets a step without edge masks
 _WORDS = types.CPointer(types.int64)
 _SIGNATURE = types.void(_WORDS, _WORDS, types.int64, types.int64)
 
@@ -46,6 +46,7 @@ def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled
 @cache
 def _machine_code(text: str, shapes: tuple[tuple[str, DType, int], ...], lanes: int) -> Any:
     identity = text + "".join(map(source_of, (sys.modules[__name__], vector, arithmetic, dtypes)))
+    namespace: dict[str, Any]
     namespace = {name: vector.Vector(dtype, count) for name, dtype, count in shapes}
     namespace |= vector.FUNCTIONS | {"LANES": lanes, "__name__": __name__}
     exec(text, namespace)  # generated from the IR: no user's text is in it
@@ -63,29 +64,34 @@ class _Writer:
         self._kernel = kernel
         self._values = Expressions(kernel, self.source, constant)
         self._columns = "0", self._values.width
-        self._lines: dict[str, list[str]] = defaultdict(list)
 
     def text(self) -> str:
+        self._sinks()
+        if not self._values.edges or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
+            return self.source.text(self._columns, None)
+        columns = self._columns
+        self.source.keep_step_for_edges()
+        self._values.ignore_edges()
+        self._sinks()
+        return self.source.text(columns, self._values.interior())
+
+    def _sinks(self) -> None:
         for op in self._kernel.sinks:
             if op.name == "update":
-                self._update(op)
+                at = dict(zip(op.attr, map(self._values.integer, op.args[2:]), strict=True))
+                self._store(op, op.args[1], at.get(DEPTH, "0"), at.get(ROW, "r"), at.get(COL, "c"))
             elif op.name == "reduce":
                 (self._reduce_rows if sums_rows(op) else self._reduce_columns)(op)
             else:
-                self._store(op.result, op.result, "r", "c")
-        return self.source.text(self._columns, self._lines)
+                self._store(op, op.result, "0", "r", "c")
 
     def _term(self, value: Value) -> Term:
         return self._values.term(value, self._values.home)
 
-    def _store(self, target: Value, value: Value, row: str, col: str, depth: str = "0") -> None:
+    def _store(self, op: Op, value: Value, depth: str, row: str, col: str) -> None:
         type = self.source.type(value.type.dtype, True)
-        address = self._values.row_address(target, row, depth)
-        self._lines["step"].append(f"store({type}, {address}, {col}, {self._term(value).name})")
-
-    def _update(self, op: Op) -> None:
-        at = dict(zip(op.attr, map(self._values.integer, op.args[2:]), strict=True))
-        self._store(op.result, op.args[1], at.get(ROW, "r"), at.get(COL, "c"), at.get(DEPTH, "0"))
+        address, name = self._values.row_address(op.result, row, depth), self._term(value).name
+        self.source.finally_do(Level.STEP, f"store({type}, {address}, {col}, {name})")
 
     def _neutral(self, op: Op) -> str:
         """A vector that a reduction is not changed by."""
@@ -99,31 +105,27 @@ class _Writer:
         return self.source.let(f"convert({self.source.type(dtype, True)}, {word})")
 
     def _reduce_columns(self, op: Op) -> None:
-        name, dtype, neutral = op.attr[0], op.result.type.dtype, self._neutral(op)
-        total = f"total{len(self._lines['row start'])}"
-        part = f"where_({self._term(op.args[0]).name}, {neutral}, {self._values.tail()})"
-        address = self._values.row_address(op.result, "r")
-        self._lines["row start"].append(f"{total} = {neutral}")
-        self._lines["step"].append(f"{total} = {name}_({total}, {part})")
-        self._lines["row end"].append(
-            f"store({self.source.type(dtype, False)}, {address}, 0, {name}_across({total}))"
-        )
+        source, name, neutral = self.source, op.attr[0], self._neutral(op)
+        total, part = source.variable(op, neutral), self._term(op.args[0]).name
+        if tail := self._values.tail():
+            part = f"where_({part}, {neutral}, {tail})"
+        place = f"{source.type(op.result.type.dtype, False)}, {self._values.row_address(op.result)}"
+        source.finally_do(Level.STEP, f"{total} = {name}_({total}, {part})")
+        source.finally_do(Level.ROW, f"store({place}, 0, {name}_across({total}))")
 
     def _reduce_rows(self, op: Op) -> None:
-        name, term, width = op.attr[0], self._term(op.args[0]), self._values.width
-        where = (
-            f"{self.source.type(op.result.type.dtype, True)}, {self.source.address(op.result)}, c"
+        source, name, width = self.source, op.attr[0], self._values.width
+        term, neutral = self._term(op.args[0]), self._neutral(op)
+        place = f"{source.type(op.result.type.dtype, True)}, {source.address(op.result)}, c"
+        source.finally_do(
+            Level.KERNEL, f"for c in range(0, {width}, LANES): store({place}, {neutral})"
         )
-        self._lines["start"] += [
-            f"for c in range(0, {width}, LANES):",
-            f"    store({where}, {self._neutral(op)})",
-        ]
-        self._lines["step"].append(f"store({where}, {name}_(load({where}), {term.name}))")
+        source.finally_do(Level.STEP, f"store({place}, {name}_(load({place}), {term.name}))")
         if name == "add" and term.support:  # a moved row is mostly zeros, which need no adding
             low, high = term.support
             for factor in dict.fromkeys(term.factors):
-                zero = self.source.let(f"sub_({factor}, {factor})")
-                wild = self.source.let(f"scalar(ne_({zero}, {zero}))")  # -1 unless it is finite
-                low = self.source.let(f"{low} & ~{wild}")
-                high = self.source.let(f"greater({high}, {width} & {wild})")
+                zero = source.let(f"sub_({factor}, {factor})")
+                wild = source.let(f"scalar(ne_({zero}, {zero}))")  # -1 unless it is finite
+                low = source.let(f"{low} & ~{wild}")
+                high = source.let(f"greater({high}, {width} & {wild})")
             self._columns = f"greater({low}, 0) & -LANES", f"lesser({high}, {width})"

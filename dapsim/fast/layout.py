@@ -1,4 +1,4 @@
-"""How planes lie in host memory: each row starts a cache line, so kernels need no last partial step."""
+"""How planes lie in host memory: each row fills whole cache lines, and so whole vectors."""
 
 from __future__ import annotations
 

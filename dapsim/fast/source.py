@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable
 from enum import IntEnum
-from typing import Any
 
 from dapsim.dtypes import DType, int32
 from dapsim.fast.fusion import COSTS
@@ -14,8 +14,12 @@ from dapsim.ir import Value
 
 _NAME = re.compile(r"\b(?:v\d+|r|c)\b")
 
+Span = tuple[str, str]  # the kernel's columns from the first up to the second
+
 
 class Level(IntEnum):
+    """A step does one vector: the columns from `c` on, in row `r`."""
+
     KERNEL, ROW, STEP = range(3)
 
 
@@ -25,12 +29,13 @@ class Source:
     def __init__(self, narrow: bool) -> None:
         self.table: list[int | Value] = []  # numbers, and values that stand for their addresses
         self.types: dict[str, tuple[DType, bool]] = {}
-        self.cost = 0
+        self.cost = 0  # of one step
         self._narrow = narrow  # the planes have one column, so there is nothing to vectorise
         self._widest = 1
-        self._lines: dict[Level, list[str]] = {level: [] for level in Level}
+        self._lines: dict[Level, list[str]] = defaultdict(list)
+        self._endings: dict[Level, dict[str, None]] = defaultdict(dict)
+        self._edge_step: list[str] = []
         self._levels = {"r": Level.ROW, "c": Level.STEP}
-        self._carries: list[str] = []
         self._names: dict[Hashable, str] = {}
 
     @property
@@ -42,27 +47,34 @@ class Source:
         if _NAME.fullmatch(expression):
             return expression
         if expression not in self._names:
-            name = self._names[expression] = f"v{len(self._levels)}"
-            levels = [self._levels[used] for used in _NAME.findall(expression)]
-            self._levels[name] = level = max(levels, default=Level.KERNEL)
-            self._lines[level].append(f"{name} = {expression}")
+            level = max(map(self.level, _NAME.findall(expression)), default=Level.KERNEL)
+            self._names[expression] = self._declare(expression, level, level)
             if level == Level.STEP:
                 self.cost += COSTS.get(expression.partition("(")[0].rstrip("_"), 1)
         return self._names[expression]
 
-    def previous(self, name: str, dtype: DType) -> str:
-        """What a name held one step earlier in the row; zero at the first step."""
-        key = "previous", name
+    def variable(self, key: Hashable, initial: str) -> str:
+        """A name that starts each row as `initial`, for the steps to change."""
         if key not in self._names:
-            held = self._names[key] = f"v{len(self._levels)}"
-            self._levels[held] = Level.STEP
-            self._lines[Level.ROW].append(f"{held} = zeros({self.type(dtype, True)})")
-            self._carries.append(f"{held} = {name}")
+            self._names[key] = self._declare(initial, Level.ROW, Level.STEP)
         return self._names[key]
+
+    def _declare(self, expression: str, place: Level, level: Level) -> str:
+        name = f"v{len(self._levels)}"
+        self._levels[name] = level
+        self._lines[place].append(f"{name} = {expression}")
+        return name
+
+    def finally_do(self, level: Level, statement: str) -> None:
+        """Run a statement when a step or a row has read all it needs; or before the first row."""
+        self._endings[level][statement] = None
+
+    def level(self, name: str) -> Level:
+        return self._levels.get(name, Level.KERNEL)
 
     def varies(self, name: str) -> bool:
         """Whether a name changes along a row."""
-        return self._levels.get(name) == Level.STEP
+        return self.level(name) == Level.STEP
 
     def number(self, role: Hashable, number: int) -> str:
         return self._entry((role, number), number, "table[{}]")
@@ -76,24 +88,47 @@ class Source:
             self.table.append(entry)
         return self._names[key]
 
-    def type(self, dtype: DType, wide: Any) -> str:
+    def type(self, dtype: DType, wide: bool) -> str:
         """The name of a vector type, of all lanes or of one."""
         dtype = int32 if dtype.kind == "route" else dtype
         if wide:
             self._widest = max(self._widest, dtype.storage.itemsize)
         name = f"{dtype}{'s' if wide else '_'}".capitalize()
-        self.types[name] = dtype, bool(wide)
+        self.types[name] = dtype, wide
         return name
 
-    def text(self, columns: tuple[str, str], extra: dict[str, list[str]]) -> str:
-        """The function. `extra` holds the sinks' statements for five places in the loops."""
-        low, high = columns
-        blocks = [
-            (1, [*self._lines[Level.KERNEL], *extra["start"], "for r in range(first, stop):"]),
-            (2, [*self._lines[Level.ROW], *extra["row start"]]),
-            (2, [f"for c in range({low}, {high}, LANES):"]),
-            (3, [*self._lines[Level.STEP], *extra["step"], *self._carries]),
-            (2, extra["row end"]),
+    def keep_step_for_edges(self) -> None:
+        """Start the step afresh, to write a shorter one for the interior."""
+        self._edge_step, self.cost = self._take_step(), 0
+        self._names = {
+            key: name
+            for key, name in self._names.items()
+            if not (isinstance(key, str) and self.varies(name))
+        }
+
+    def _take_step(self) -> list[str]:
+        return [*self._lines.pop(Level.STEP, []), *self._endings.pop(Level.STEP, {})]
+
+    def text(self, columns: Span, interior: Span | None) -> str:
+        stride = self.number("lanes", self.lanes)  # hidden from LLVM: unrolling slows short rows
+        step = self._take_step()
+        if interior:
+            inside = f"if {interior[0]} <= c and c + LANES <= {interior[1]}:"
+            step = _block(inside, step) + _block("else:", self._edge_step)
+        row = [
+            *self._lines[Level.ROW],
+            f"c, end = {columns[0]}, {columns[1]}",
+            *_block("while c < end:", [*step, f"c += {stride}"]),
+            *self._endings[Level.ROW],
         ]
-        body = ["    " * depth + line for depth, lines in blocks for line in lines]
-        return "\n".join([f"def kernel(table, slots, first, stop):  # {self.lanes} lanes", *body])
+        body = [
+            *self._lines[Level.KERNEL],
+            *self._endings[Level.KERNEL],
+            *_block("for r in range(first, stop):", row),
+        ]
+        header = f"def kernel(table, slots, first, stop):  # {self.lanes} lanes"
+        return "\n".join(_block(header, body))
+
+
+def _block(header: str, lines: list[str]) -> list[str]:
+    return [header, *("    " + line for line in lines)]

@@ -226,10 +226,12 @@ def load(words: Words, type: Any, address: Any, index: Any, mask: Register = Non
 
 
 @_function(_same)
-def gather(words: Words, type: Any, address: Any, indices: Register, mask: Register) -> Register:
+def gather(
+    words: Words, type: Any, address: Any, indices: Register, mask: Register = None
+) -> Register:
     """One word for each lane, from anywhere. Lanes outside the mask read zero."""
     builder, stored = words.builder, _in_memory(words)
-    pointer = stored.vector.element.as_pointer()
+    pointer, mask = stored.vector.element.as_pointer(), mask or words.of(boolean).constant(1)
     base = builder.inttoptr(address, pointer)
     pointers = builder.gep(base, [indices], source_etype=stored.vector.element)
     pointers.type = ir.VectorType(pointer, words.lanes)  # llvmlite expects a scalar index
