@@ -5,16 +5,76 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from dapsim.algorithms import risk
+from dapsim.algorithms.convexity import convexity
 from dapsim.algorithms.method import Method
+from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.algorithms.problem import Problem
+
+# Both were set from simulated scans. The first makes up for the filter being only a model.
+CALIBRATION = 1.25
+TYPICAL_STEP = 0.25  # between neighbours, as a share of a typical pixel; it is also `delta`
 
 
 def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
-    """One choice for all these problems, such as the slices of a volume."""
+    """The method with a penalty, a weight and a delta that suit all these problems together.
+
+    A volume's slices, or a sample of them, thus get one choice and stay comparable.
+    """
     if method.penalty is None:
-        method = replace(method, penalty="divergence")
-    if method.penalty != "none" and method.weight is None:
-        method = replace(method, weight=1.0)
-    if method.roughness and method.roughness.takes_delta and method.delta is None:
-        method = replace(method, delta=1.0)
-    return method
+        note = "penalty divergence: it is convex, keeps pixels positive and suits any scale"
+        method = _noted(method, note, penalty="divergence")
+    if method.penalty == "none":
+        return method
+    penalty = method.roughness or PENALTIES["quadratic"]  # a weak penalty, before it breaks
+    shifts = penalty.shifts_on(problems[0].system.image_shape, method.periodic)
+    if not shifts:
+        note = "no penalty: its shifts join no two pixels of this image"
+        return _noted(method, note, penalty="none", weight=None)
+
+    level = 1.0
+    if method.weight is None or (penalty.takes_delta and method.delta is None):
+        dispersion = risk.dispersion(problems)
+        spectra = [s for problem in problems if (s := risk.spectrum(problem, shifts, dispersion))]
+        if spectra:
+            levels = np.array([s.level for s in spectra])
+            level = float(levels @ levels / levels.sum())
+        if penalty.takes_delta and method.delta is None:
+            delta = _rounded(TYPICAL_STEP * level)
+            note = f"delta {delta:g}: a quarter of a typical pixel, which is about {level:.2g}"
+            method = _noted(method, note, delta=delta)
+
+    shape = convexity(penalty, method.delta or 1.0, method.delta or level)
+    if not shape.convex:
+        note = f"{penalty.name} is not convex, so the image may depend on its start: {shape.reason}"
+        method = _noted(method, note)
+
+    if method.weight is not None:
+        return method
+    if not spectra:
+        return _noted(method, "weight 1: there are no counts above background", weight=1.0)
+    curvatures = [_curvature(penalty, s.level, method.delta) for s in spectra]
+    weight = _rounded(CALIBRATION * risk.least_risk(spectra, curvatures))
+    noise = "Poisson noise" if dispersion == 1 else f"a variance of {dispersion:.3g} times the mean"
+    note = f"weight {weight:g}: the least error that the counts' spectrum predicts, with {noise}"
+    return _noted(method, note, weight=weight)
+
+
+def _curvature(penalty: Penalty, level: float, delta: float | None) -> float:
+    """The second derivative of the parabola that costs as much as h at a typical step."""
+    step = TYPICAL_STEP * level
+    pair = level + np.array([step, -step]) / 2
+    cost = penalty.discrepancy(pair, pair[::-1], delta).mean() * (1 + penalty.both_ways)
+    return float(2 * cost / step**2)
+
+
+def _rounded(value: float) -> float:
+    """Three figures, so that what is printed is what was used."""
+    return float(f"{value:.3g}")
+
+
+def _noted(method: Method, note: str, **changes: object) -> Method:
+    notes = method.notes if note in method.notes else (*method.notes, note)
+    return replace(method, notes=notes, **changes)  # type: ignore[arg-type]
