@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-NO_DATA = "#7a9cc6"
+from dapsim.display import COLORS as COLORS
+from dapsim.display import NO_DATA
+
 DPI = 150
 
 STYLE: dict[Any, Any] = {
@@ -85,6 +85,28 @@ def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figu
     for k in range(slices):
         corner = ((k % across + 0.03) * cols, (k // across + 0.03) * rows)
         axes[0, 0].text(*corner, str(k), color=COLORS[4], size=7, va="top", in_layout=False)
+    return made
+
+
+def images(
+    values: NDArray[Any], title: str, label: str, pixel_size: float | None = None, **imshow: Any
+) -> Figure:
+    """The picture of a slice, or the montage of a volume."""
+    if values.ndim == 3:
+        return montage(values, title, label, **imshow)
+    return picture(values, title, label, pixel_size, **imshow)
+
+
+def sinogram(counts: NDArray[Any], title: str) -> Figure:
+    """Views against bins. Of a volume, the slice with the most counts."""
+    if counts.ndim == 3:
+        busiest = counts.sum(axis=(0, 2)).argmax()
+        counts, title = counts[:, busiest], f"{title}, slice {busiest}"
+    made, axes = figure(size=(5.4, 4.6))
+    views, bins = counts.shape
+    extent = (-0.5, bins - 0.5, views - 0.5, -0.5)
+    show(axes[0, 0], counts, title, "counts", extent=extent, aspect="auto")
+    axes[0, 0].set(xlabel="bin", ylabel="view")
     return made
 
 

@@ -18,6 +18,9 @@ from dapsim.scenarios.output import release
 COMMANDS: list[str] = [
     # in the order that --help lists them
     "run",
+    "reconstruct",
+    "project",
+    "estimate",
     "color",
     "profile",
     "timeline",

@@ -25,8 +25,8 @@ def _panel(title: str) -> Callable[..., Any]:
     return option
 
 
-data, geometry, physics, method, machine, output = map(
-    _panel, ("Data", "Geometry", "Physics", "Method", "Machine", "Output")
+data, geometry, physics, method, annealing, machine, output = map(
+    _panel, ("Data", "Geometry", "Physics", "Method", "Annealing", "Machine", "Output")
 )
 
 Out = Annotated[
@@ -40,15 +40,17 @@ Formats = Annotated[
     output("Also write nifti or interfile; repeat for both.", "--format", metavar="NAME"),
 ]
 
-Variable = Annotated[
-    str | None, data("The array to read from a .npz or .mat file with several.", metavar="NAME")
-]
 Slice = Annotated[
     int | None, geometry("One slice of a volume, from 0.", metavar="K", show_default="all")
 ]
 Size = Annotated[
     int | None, geometry("The image's side, in pixels.", metavar="N", show_default="the bins")
 ]
+
+Views = Annotated[
+    int | None, geometry("The number of views.", metavar="V", show_default="the size")
+]
+Bins = Annotated[int | None, geometry("The bins in a view.", metavar="B", show_default="the size")]
 
 Penalty = Annotated[
     str | None,
@@ -79,6 +81,100 @@ Solver = Annotated[
     Literal["array", "reference"], machine("The per-PE program, or plain float64 NumPy.")
 ]
 Check = Annotated[bool, machine("Run both solvers and compare.", "--check")]
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    energy_window: Annotated[
+        int | None, data("Which of a file's energy windows, from 1.", metavar="N")
+    ] = None
+    axes: Annotated[
+        str | None,
+        data(
+            "The order of an array with no header, such as bin,view.",
+            metavar="NAMES",
+            show_default="view,slice,bin",
+        ),
+    ] = None
+    clip_negative: Annotated[bool, data("Set negative counts to 0.", "--clip-negative")] = False
+
+
+@dataclass(frozen=True)
+class GeometryOptions:
+    """None stands for the header's value or, failing that, the default."""
+
+    size: Size = None
+    arc: Annotated[
+        float | None, geometry("The angle that the views span.", metavar="DEG", show_default="360")
+    ] = None
+    start_angle: Annotated[
+        float | None,
+        geometry("The first view; at 0 the camera is above.", metavar="DEG", show_default="0"),
+    ] = None
+    direction: Annotated[
+        Literal["ccw", "cw"] | None, geometry("How the camera turns.", show_default="ccw")
+    ] = None
+    center_offset: Annotated[
+        float | None,
+        geometry("The axis, from the detector's middle.", metavar="BINS", show_default="0"),
+    ] = None
+    pixel_size: Annotated[
+        float | None, geometry("The width of a pixel and of a bin.", metavar="MM")
+    ] = None
+    slice: Slice = None
+
+
+@dataclass(frozen=True)
+class PhysicsOptions:
+    attenuation: Annotated[Path | None, physics("A map in 1/cm.", metavar="FILE")] = None
+    background: Annotated[
+        str | None, physics("Expected scatter and randoms in each bin.", metavar="VALUE|FILE")
+    ] = None
+    efficiency: Annotated[
+        str | None, physics("The relative sensitivity of each bin.", metavar="VALUE|FILE")
+    ] = None
+    blur: Annotated[
+        str | None,
+        physics("The width at the camera face, and its growth per mm.", metavar="FWHM_MM,SLOPE"),
+    ] = None
+    radius: Annotated[float | None, physics("From the axis to the camera face.", metavar="MM")] = (
+        None
+    )
+    modality: Annotated[
+        Literal["spect", "pet"] | None,
+        physics("PET attenuates along the whole line.", show_default="spect"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class MethodOptions:
+    """Named as the fields of a `Method`."""
+
+    penalty: Penalty = None
+    weight: Weight = None
+    delta: Annotated[float | None, method("The step that huber and log-cosh treat as an edge.")] = (
+        None
+    )
+    boundary: Boundary = "free"
+    iterations: Iterations = None
+    tolerance: Annotated[
+        float | None, method("Converged: an iteration gains under this share of the objective.")
+    ] = None
+    subsets: Annotated[int, method("Ordered subsets of the views.", metavar="N")] = 1
+    schedule: Annotated[
+        Literal["shared", "per-color"], method("One E-step for all colours, or one for each.")
+    ] = "shared"
+    initial: Initial = None
+    precision: Precision = 32
+    break_cost: Annotated[float | None, annealing("What a weak penalty pays for an edge.")] = None
+    anneal: Annotated[
+        Literal["deterministic", "quench", "simulated"],
+        annealing("deterministic, quench or simulated.", metavar="HOW"),
+    ] = "deterministic"
+    beta_start: Annotated[float | None, annealing("The first inverse temperature.")] = None
+    beta_end: Annotated[float | None, annealing("The last.")] = None
+    beta_factor: Annotated[float | None, annealing("The ratio of each to the one before.")] = None
+    seed: Annotated[int, annealing("For simulated annealing.")] = 0
 
 
 @dataclass(frozen=True)

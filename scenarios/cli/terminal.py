@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 
 from dapsim.ledger import Ledger
@@ -26,6 +28,20 @@ def progress(what: str, total: int | None, quiet: bool = False) -> Iterator[Call
         bar.update(task, total=total or bar.tasks[0].completed)
 
 
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C for the moment that it takes to write finished work."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other is ever interrupted
+            earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, earlier)
+        yield
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.4g} s" if seconds < 1000 else f"{seconds:,.0f} s"
+
+
 def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) -> dict[str, str]:
     """The rows of a summary that say what a run cost."""
     if ledger is None:
@@ -33,23 +49,27 @@ def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) 
     machine, bits = ledger.machine, ledger.memory.bits
     rows = {
         "cycles": f"{ledger.cycles:,}",
-        f"time on {machine.name}": f"{ledger.seconds:,.4g} s",
+        f"time on {machine.name}": duration(ledger.seconds),
         "memory per PE": f"{bits:,} of {machine.memory_bits:,} bits"
         + ("" if ledger.fits else ": it does not fit"),
     }
     if cycles_per_iteration:
         rows["cycles"] += f" ({cycles_per_iteration:,.0f} an iteration)"
         rows[f"time on {machine.name}"] += (
-            f" ({cycles_per_iteration / machine.clock_hz:.4g} s an iteration)"
+            f" ({duration(cycles_per_iteration / machine.clock_hz)} an iteration)"
         )
     if overridden := cost_keys(ledger)["overridden_costs"]:
         rows["overridden costs"] = ", ".join(overridden)
     return rows
 
 
+def check_row(error: float | None) -> dict[str, str]:
+    return {} if error is None else {"check": f"{error:.2g} from the reference (relative L2)"}
+
+
 def summarize(rows: Mapping[str, object]) -> None:
-    """Print labelled lines, leaving out the empty ones."""
-    width = max(map(len, rows))
+    """Print labelled text, leaving out what is empty."""
+    width = max(len(label) for label, text in rows.items() if text)
     for label, text in rows.items():
         if text:
-            print(f"{label:{width}}  {text}")
+            print(f"{label:{width}}  {text}".replace("\n", "\n" + " " * (width + 2)))

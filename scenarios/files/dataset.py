@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -32,6 +32,9 @@ class Header:
     slice_spacing: float | None = None
     units: str | None = None
     notes: tuple[str, ...] = ()  # what the reader did that the user should know of
+
+    def noting(self, *notes: str) -> Header:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 @dataclass(frozen=True)

@@ -32,28 +32,23 @@ WRITERS = ("npy", "nifti", "interfile")
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its faults come back as errors
 
 
-def read(path: str | Path, variable: str | None = None) -> Dataset:
-    """An image, as [row, col] or [slice, row, col]. FILE:NAME also names a `variable`."""
-    dataset = _read(Path(path), Request("image", variable))
+def read(path: str | Path) -> Dataset:
+    """An image, as [row, col] or [slice, row, col]. FILE:NAME picks one array of several."""
+    dataset = _read(Path(path), Request("image"))
     return _without_unit_axis(dataset, 0)
 
 
 def read_projections(
-    path: str | Path,
-    variable: str | None = None,
-    energy_window: int | None = None,
-    axes: str | None = None,
+    path: str | Path, energy_window: int | None = None, axes: str | None = None
 ) -> Dataset:
     """Projections, as [view, bin] or [view, slice, bin].
 
     `axes`, such as "bin,view", gives the order of a file that has no header to say it.
     """
-    dataset = _read(Path(path), Request("projections", variable, energy_window))
+    dataset = _read(Path(path), Request("projections", energy_window=energy_window))
     values, header = dataset.values, dataset.header
     if energy_window not in (None, 1) and header.arc is None:
         raise InputError(f"{path} has no energy windows: leave out --energy-window")
-    if values.ndim == 1:
-        raise InputError(f"{path} is one list of {len(values):,} values: give views x bins")
     if axes and header.content is None:
         dataset = replace(dataset, values=_ordered(values, axes))
     elif header.content is None:

@@ -1,0 +1,47 @@
+"""`dapsim reconstruct`: from a file of projections to an image, and what it cost."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.output import Output
+
+
+@options.flattened
+def reconstruct(
+    sinogram: Annotated[
+        Path, typer.Argument(help="Interfile, DICOM, NIfTI, .npy, .npz, .mat, TIFF, PNG or text.")
+    ],
+    *,
+    data: options.DataOptions,
+    geometry: options.GeometryOptions,
+    physics: options.PhysicsOptions,
+    method: options.MethodOptions,
+    hardware: options.MachineOptions,
+    out: options.Out = None,
+    format: options.Formats = None,
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
+) -> dict[str, Any]:
+    """Reconstruct a slice or a volume from SPECT or PET projections.
+
+    A header supplies the geometry, and an option overrides it. Ctrl-C keeps the latest image.
+    """
+    from dapsim.scenarios.cli import inputs, reconstruction
+    from dapsim.scenarios.files import check_formats
+
+    formats = check_formats(format)
+    with Output(out, "reconstruct", overwrite) as output:
+        scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics)
+        solved = reconstruction.solve(scan, inputs.method(method), hardware, quiet)
+        with terminal.uninterrupted():
+            given = {"sinogram": sinogram, **vars(data), "initial": method.initial}
+            settings = given | scan.settings | solved.result.method.settings() | vars(hardware)
+            record = reconstruction.write(output, scan, solved, settings, formats)
+    if not quiet:
+        terminal.summarize(reconstruction.summary(scan, solved) | {"results": output.folder})
+    if solved.result.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    return record

@@ -1,0 +1,250 @@
+"""Whole volumes, reconstructed slice by slice on all of the host's cores."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import dapsim as dap
+from dapsim.algorithms.defaults import with_defaults
+from dapsim.algorithms.emission import Tables
+from dapsim.algorithms.iteration import Step
+from dapsim.algorithms.method import Method, Result
+from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
+from dapsim.algorithms.solve import SolverName, reconstruct
+from dapsim.machine import Mapping
+from dapsim.scenarios.files.dataset import MAX_VALUES, sides
+
+MAX_WORKERS = 8  # each holds its own tables
+COSTS = ("ledger", "cycles_per_iteration")
+STOP_REASONS = ("interrupted", "limit", "callback", "iterations", "converged")  # gravest first
+
+
+class Volume(Sequence[Problem]):
+    """The problems of parallel slices, which share a camera and differ in all else.
+
+    `counts` is [view, slice, bin] and `attenuation` [slice, row, col]. A background or efficiency
+    is one number, or [bin], [view, bin], [slice, bin] or like the counts. What has no slices
+    applies to them all.
+    """
+
+    def __init__(
+        self,
+        camera: ParallelBeam,
+        counts: ArrayLike,
+        attenuation: ArrayLike | None = None,
+        background: ArrayLike = 0,
+        efficiency: ArrayLike = 1,
+    ) -> None:
+        self.camera = camera
+        self.counts = np.asarray(counts)
+        if self.counts.ndim != 3 or self.counts.shape[::2] != camera.data_shape:
+            raise dap.InputError(
+                f"the counts are {sides(self.counts.shape)}: give {camera.geometry.views} views x "
+                f"slices x {camera.geometry.bins} bins"
+            )
+        self.image_shape = (len(self), *camera.image_shape)
+        if np.prod(self.image_shape) > MAX_VALUES:
+            raise dap.InputError(
+                f"the image would have {sides(self.image_shape)} values, and the limit is "
+                f"{MAX_VALUES:,}: use a smaller size, or fewer slices"
+            )
+        self.attenuation = self.by_slice("attenuation map", attenuation)
+        self.background = self._by_bin("background", background)
+        self.efficiency = self._by_bin("efficiency", efficiency)
+
+    def __len__(self) -> int:
+        return int(self.counts.shape[1])
+
+    def __getitem__(self, k: Any) -> Any:
+        if isinstance(k, slice):
+            return [self[index] for index in range(len(self))[k]]
+        system = self.camera
+        if self.attenuation is not None:
+            system = replace(system, attenuation=self.attenuation[k])
+        per_bin = (self.counts, self.background, self.efficiency)
+        return Problem(system, *(values[:, k] if values.ndim else values for values in per_bin))
+
+    def check(self) -> None:
+        """Refuse now what one of the slices would be refused for later."""
+        nonnegative("the counts", self.counts)
+        for k in range(len(self)):
+            try:
+                self[k]
+            except dap.InputError as error:
+                raise dap.InputError(f"slice {k}: {error}") from None
+
+    def by_slice(self, name: str, image: ArrayLike | None) -> NDArray[Any] | None:
+        """An image of the volume, or of any one slice, as one for each slice."""
+        if image is None:
+            return None
+        shape, (_, rows, cols) = np.shape(image), self.image_shape
+        if shape not in (self.image_shape, (rows, cols)):
+            resize = len(shape) > 1 and shape[-1] == shape[-2] != cols
+            raise dap.InputError(
+                f"the {name} is {sides(shape)}, but the image is "
+                f"{sides(self.image_shape[len(self) == 1 :])}: "
+                + (f"add --size {shape[-1]}, or resample it" if resize else "give them one shape")
+            )
+        return np.broadcast_to(np.asarray(image), self.image_shape)
+
+    def _by_bin(self, name: str, given: ArrayLike) -> NDArray[Any]:
+        values, (views, slices, bins) = np.asarray(given), self.counts.shape
+        if not values.ndim:
+            return values
+        if values.shape == (views, bins):
+            values = values[:, None]
+        elif values.shape == (bins, 1):
+            values = values.T
+        elif values.shape not in ((bins,), (1, bins), (slices, bins), self.counts.shape):
+            raise dap.InputError(
+                f"the {name} is {sides(values.shape)}, but the counts are "
+                f"{sides(self.counts.shape if slices > 1 else (views, bins))}: give one number, "
+                "one for each bin, or the counts' shape"
+            )
+        return np.broadcast_to(values, self.counts.shape)
+
+
+@dataclass(frozen=True)
+class VolumeResult:
+    """`slices` has a result for each slice that began, which is all unless Ctrl-C came first."""
+
+    slices: dict[int, Result]
+    whole: Result  # its image is NaN in a slice that never began; its objective is their sum
+
+
+def reconstruct_volume(
+    volume: Volume,
+    method: Method | None = None,
+    *,
+    new_array: Callable[..., dap.Array] = dap.Array,
+    solver: SolverName = "array",
+    check: bool = False,
+    workers: int | None = None,
+    callback: Callable[[int, Step], object] | None = None,
+    finished: Callable[[int], object] | None = None,
+) -> VolumeResult:
+    """Reconstruct every slice with one choice of the defaults, so that slices can be compared.
+
+    The cycles are those of one machine that takes the slices in turn, however many `workers` the
+    host lends. `new_array(threads=1)` makes each worker's array. `callback` follows each iteration
+    of each slice, and `finished` each slice; both are called from the workers' threads.
+    """
+    method = method or Method()
+    initial = volume.by_slice("initial image", method.initial)
+    volume.check()
+    method = with_defaults(replace(method, initial=None), volume)
+    waiting = iter(range(len(volume)))
+    results: dict[int, Result] = {}
+    stop = threading.Event()
+
+    def work() -> None:
+        array = new_array(threads=1)
+        tables: Tables = {}
+        solve = functools.partial(reconstruct, array=array, solver=solver, tables=tables)
+        for k in waiting:
+            if stop.is_set():
+                return
+            start = initial[k] if initial is not None and initial[k].any() else None
+            problem, settings = volume[k], replace(method, initial=start)
+            if k and not tables and (check or solver == "array"):
+                # One machine loads the geometry once, with slice 0: this copy is off the books.
+                solve(problem, settings, callback=lambda _: True)
+
+            def watch(step: Step, k: int = k) -> bool:
+                if callback:
+                    callback(k, step)
+                return stop.is_set()
+
+            result = solve(problem, settings, check=check, callback=watch)
+            if result.stop_reason == "callback":
+                result = replace(result, stop_reason="interrupted")
+            results[k] = result
+            if finished:
+                finished(k)
+
+    _run(work, min(workers or _cores(), len(volume)), stop)
+    return VolumeResult(dict(sorted(results.items())), _whole(results, volume.image_shape))
+
+
+def estimate_volume(
+    volume: Volume,
+    method: Method,
+    machine: str | Path | dap.Machine = "dap510",
+    mapping: Mapping = "crinkle",
+) -> Result:
+    """What `reconstruct_volume` would cost. After the first, every slice costs the same."""
+    if (initial := volume.by_slice("initial image", method.initial)) is not None:
+        method = replace(method, initial=np.ones_like(initial[0]))
+    array = dap.Array(machine, mapping=mapping, engine="count")
+    tables: Tables = {}
+    first, *later = (
+        reconstruct(problem, method, array=array, tables=tables) for problem in volume[:2]
+    )
+    parts = [first, *later * (len(volume) - 1)]
+    return replace(first, **{name: _join(parts, name) for name in COSTS})
+
+
+def _cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MAX_WORKERS)
+
+
+def _run(work: Callable[[], None], workers: int, stop: threading.Event) -> None:
+    """Run copies of `work`. Ctrl-C, or an error in one of them, asks them all to stop."""
+    with ThreadPoolExecutor(workers) as pool:
+        futures = [pool.submit(work) for _ in range(workers)]
+        for future in futures:
+            future.add_done_callback(lambda done: stop.set() if done.exception() else None)
+        while not all(future.done() for future in futures):
+            try:
+                for future in futures:
+                    future.exception()
+            except KeyboardInterrupt:
+                stop.set()
+    for future in futures:
+        future.result()
+
+
+def _join(parts: list[Result], name: str, join: Callable[[Any, Any], Any] = operator.add) -> Any:
+    values = [value for part in parts if (value := getattr(part, name)) is not None]
+    return functools.reduce(join, values) if values else None
+
+
+def _whole(results: dict[int, Result], shape: tuple[int, ...]) -> Result:
+    if not results:
+        raise KeyboardInterrupt
+    parts = [results[k] for k in sorted(results)]
+
+    def stacked(name: str) -> NDArray[Any] | None:
+        if (first := getattr(parts[0], name)) is None:
+            return None
+        values = np.full((shape[0], *first.shape), np.nan, first.dtype)
+        for k, result in results.items():
+            values[k] = getattr(result, name)
+        return values
+
+    longest = max(part.iterations for part in parts)
+    held = [np.pad(p.objective, (0, longest - p.iterations), "edge") for p in parts if p.iterations]
+    reasons = {part.stop_reason for part in parts}
+    if len(parts) < shape[0]:
+        reasons.add("interrupted")
+    return replace(
+        parts[0],
+        **{name: stacked(name) for name in ("image", "lines")},
+        **{name: _join(parts, name) for name in (*COSTS, "energy")},
+        objective=sum(held, np.zeros(longest)),
+        stop_reason=min(reasons, key=STOP_REASONS.index),
+        check_error=_join(parts, "check_error", max),
+        betas=None,
+    )
