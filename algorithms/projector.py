@@ -26,6 +26,10 @@ class Projector:
     def dtype(self) -> dap.DType:
         return self.shear.fraction.dtype
 
+    @property
+    def unattenuated(self) -> Projector:
+        return replace(self, pixel_survival=None, bin_survival=None)
+
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
         sums = self.collimator.collector(self.rebin.lines_shape, self.dtype)
@@ -87,7 +91,7 @@ def load_projector(
     geometry = system.geometry
     held = HeldViews(geometry, views)
     if reuse:
-        projector = replace(reuse, pixel_survival=None, bin_survival=None)
+        projector = reuse.unattenuated
     else:
         plan = sampling(geometry, system.blur)
         shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)

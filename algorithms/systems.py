@@ -94,6 +94,11 @@ def load_system(
     return Direct()
 
 
+def reusable(loaded: LoadedSystem) -> LoadedSystem:
+    """All that `reuse` needs. Keep only this, or two slices' attenuation fill the memory."""
+    return loaded.unattenuated if isinstance(loaded, Projector) else loaded
+
+
 def held_shape(system: System, views: Views = None) -> tuple[int, int]:
     """The shape of the data on the array."""
     return system.data_shape if views is None else (len(views), system.data_shape[1])

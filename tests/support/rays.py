@@ -48,7 +48,7 @@ def variances(sinogram):
 
 
 def width_ratios(project, geometry, blur, row, col):
-    """For each view, a point's FWHM over the model's: what the blur adds, and the whole width."""
+    """For each view, the FWHM that the blur adds and the whole one, over the model's; and that."""
     point = np.zeros((geometry.size,) * 2)
     point[row, col] = 1
     t, middle, pixel = view_angles(geometry), (geometry.size - 1) / 2, geometry.pixel_size
@@ -56,4 +56,4 @@ def width_ratios(project, geometry, blur, row, col):
     model = (blur.fwhm + blur.slope * (blur.radius - toward)) / pixel
     blurred = variances(project(ParallelBeam(geometry, blur=blur), point))
     sharp = variances(project(ParallelBeam(geometry), point))
-    return 2.35482 * np.sqrt(blurred - sharp) / model, 2.35482 * np.sqrt(blurred) / model
+    return 2.35482 * np.sqrt(blurred - sharp) / model, 2.35482 * np.sqrt(blurred) / model, model
