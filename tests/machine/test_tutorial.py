@@ -1,0 +1,47 @@
+"""The tutorial's programs on both engines, which must also agree on the cycles."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from manual import ROOT, run_page
+
+import dapsim as dap
+
+rng = np.random.default_rng(1)
+PIXELS, (A, B) = rng.random((20, 37)) < 0.5, rng.normal(size=(2, 33, 33))
+
+
+@pytest.fixture(scope="module")
+def tutorial():
+    return SimpleNamespace(**run_page(ROOT / "docs" / "tutorial.md"))
+
+
+def life(tutorial, array):
+    assert (tutorial.life(array.load(PIXELS), 9).read() == tutorial.numpy_life(PIXELS, 9)).all()
+
+
+def poisson(tutorial, array):
+    found = tutorial.poisson(array.load(A[:9, :12]), 1.55, 1e-4, 200).read()
+    np.testing.assert_allclose(found, tutorial.exact_poisson(A[:9, :12]), atol=1e-3)
+
+
+def ising(tutorial, array):
+    _, found = tutorial.ising(array.load(np.ones((32, 32), np.int8)), 0.6, 3, 150)
+    assert float(found) == pytest.approx(tutorial.onsager(0.6), abs=0.005)
+
+
+def cannon(tutorial, array):
+    np.testing.assert_allclose(tutorial.multiply(array, A, B), A @ B, atol=1e-4)
+
+
+def components(tutorial, array):
+    assert tutorial.same_regions(tutorial.components(array.load(PIXELS)).read(), PIXELS)
+
+
+@pytest.mark.parametrize("check", [life, poisson, ising, cannon, components])
+def test_program_is_right_on_both_engines(tutorial, check):
+    fast, bits = dap.Array(engine="fast"), dap.Array(engine="bits")
+    check(tutorial, fast)
+    check(tutorial, bits)
+    assert fast.ledger.cycles == bits.ledger.cycles
