@@ -1,14 +1,16 @@
-"""What a program costs on a machine. Everything outside the microcode asks here."""
+"""What a program costs on a machine: the lengths of its microcode. Nothing here runs it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
-from dapsim.ir import Graph, Op, Type
+from dapsim.ir import ELEMENTWISE, Graph, Op, Type
 from dapsim.machine import Machine, Mapping
-
-Kind = Literal["arithmetic", "communication", "broadcast", "reduction", "I/O"]
+from dapsim.micro import memory
+from dapsim.micro.highways import transferring
+from dapsim.micro.layout import Layout
+from dapsim.micro.lowering import Kind as Kind
+from dapsim.micro.lowering import Step, lower
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Charge:
     cycles: int
     occupancy: float  # the share of PE slots that hold an element rather than padding
     per_trip: bool = False
-    overridden: str | None = None  # the machine file's entry that set these cycles
+    overridden: str | None = None  # the source of the machine file's figure, if that set the cycles
 
 
 @dataclass(frozen=True)
@@ -31,22 +33,30 @@ class Price:
 
 
 def footprint(type: Type, machine: Machine) -> int:
-    """The bits of each PE's memory that a value fills."""
-    rows, cols = type.extent
-    return type.depth * -(-rows // machine.rows) * -(-cols // machine.cols) * type.dtype.bits
+    """The bits of each PE's memory that a value fills, under either mapping."""
+    return Layout.of(type, machine, "crinkle").planes
 
 
 def transfer_cycles(type: Type, machine: Machine, mapping: Mapping) -> int:
-    """The cycles to move a value between the host and local memory."""
-    return footprint(type, machine) * (machine.rows if type.shape else 1)
+    """The cycles to move a value between the host and local memory, either way."""
+    return transferring(Layout.of(type, machine, mapping), loading=True).cycles
 
 
 def price(graph: Graph, machine: Machine, mapping: Mapping) -> Price:
-    """Provisional: three cycles for each bit of a result."""
-    charges = tuple(
-        Charge(op, "arithmetic", 3 * footprint(op.result.type, machine), 1.0)
-        for op in graph.walk()
-        if op.results and op.name not in ("loop", "update")
-    )
-    bits = sum(footprint(value.type, machine) for value in graph.results)
-    return Price(charges, bits, (("results", bits),))
+    program = lower(graph, machine, mapping)
+    holders = memory.at_peak(program.buffers)
+    holders["gaps between planes"] = program.workspace_bits - holders.total()
+    # A plane that is passed through, or returned twice, counts once for each time.
+    made = set(program.results) - set(program.params)
+    returned = sum(footprint(value.type, machine) for value in graph.results)
+    holders["planes returned unchanged"] = returned - sum(buffer.bits for buffer in made)
+    charges = tuple(_charge(step, machine) for step in program.steps())
+    return Price(charges, holders.total(), tuple((+holders).most_common()))
+
+
+def _charge(step: Step, machine: Machine) -> Charge:
+    op, cycles, source = step.op, step.routine.cycles, None
+    for override in machine.overrides:
+        if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
+            cycles, source = override.cycles * step.layout.words, override.source
+    return Charge(op, step.kind, cycles, step.layout.occupancy, step.per_trip, source)

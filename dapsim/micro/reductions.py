@@ -1,0 +1,205 @@
+"""Sums and extremes. Each PE first reduces its own words; the answer ends up in every PE."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from dapsim.dtypes import DType
+from dapsim.machine import Rounding
+from dapsim.micro.assembler import Assembler, repeat
+from dapsim.micro.floats import Floats
+from dapsim.micro.isa import (
+    ONE,
+    SPREAD,
+    ZERO,
+    Action,
+    Bit,
+    Q,
+    Routine,
+    Word,
+    extended,
+    inverted,
+    operand,
+    stored,
+)
+from dapsim.micro.layout import Layout
+from dapsim.micro.words import arithmetic
+
+
+def _doublings(count: int) -> int:
+    return (count - 1).bit_length()
+
+
+@cache
+def reducing(
+    name: str,
+    result: DType,
+    dtype: DType,
+    layout: Layout,
+    axis: int | None,
+    rounding: Rounding,
+) -> Routine:
+    """Operands out and a."""
+    reduction = _Reduction(dtype, layout, (0, 1) if axis is None else (axis,), rounding)
+    out = stored(operand(0), result.bits)
+    if name != "add":
+        reduction.extreme(out, largest=name in ("max", "or"))
+    elif dtype.kind == "float":
+        reduction.float_sum(out)
+    else:
+        reduction.integer_sum(out)
+    routine = reduction.asm.routine(f"{dtype}.reduce")
+    if axis is None:
+        return routine
+    return repeat(routine, layout.axes[1 - axis].words, (result.bits, layout.stride(1 - axis)))
+
+
+class _Reduction:
+    """Writes the code for one word of a result."""
+
+    def __init__(
+        self, dtype: DType, layout: Layout, axes: Sequence[int], rounding: Rounding
+    ) -> None:
+        self.asm = Assembler()
+        self.dtype, self.layout, self.axes, self.rounding = dtype, layout, axes, rounding
+        self.local_growth = _doublings(math.prod(layout.axes[axis].words for axis in axes))
+
+    def floats(self, asm: Assembler) -> Floats:
+        return Floats(asm, self.dtype, self.rounding == "nearest")
+
+    def each_word(self, body: Callable[..., None], *state: Word) -> None:
+        """Run body(asm, word, valid, *state) on each word. `valid` is false in the padding."""
+        asm, layout, inner = self.asm, self.layout, Assembler()
+        widths = (layout.bits, 1, *map(len, state))
+        word, (valid,), *rest = (stored(operand(k), bits) for k, bits in enumerate(widths))
+        body(inner, word, valid, *rest)
+        (mask,) = asm.new(1)
+        routine = inner.routine("word")
+        for runs in itertools.product(*(layout.axes[axis].runs() for axis in self.axes)):
+            loop, first = routine, operand(1)
+            for k, (axis, run) in enumerate(zip(self.axes, runs, strict=True)):
+                asm.emit(Action.AND_Q if k else Action.LOAD_Q, asm.pattern(axis, run.pes))
+                loop = repeat(loop, run.words, (layout.stride(axis), 0, *[0] * len(state)))
+                first = first.plus(run.first * layout.stride(axis))
+            asm.store(mask, Q)
+            asm.call(loop, first, mask.at, *(word[0].at for word in state))
+
+    def greatest(self, bits: int, key: Callable[[Assembler, Word], Word]) -> Word:
+        """The greatest of the elements' unsigned keys."""
+
+        def better(asm: Assembler, word: Word, valid: Bit, best: Word) -> None:
+            candidate = key(asm, word)
+            asm.activate(asm.test_less(best, candidate) if self.local_growth else ONE, valid)
+            asm.copy(best, candidate, masked=True)
+
+        best = self.asm.own([ZERO] * bits)
+        self.each_word(better, best)
+        self.greatest_across(best)
+        return best
+
+    def greatest_across(self, word: Word) -> None:
+        """From the top bit down, a PE drops out when the highway shows a one that it lacks."""
+        asm = self.asm
+        for axis in self.axes:
+            asm.activate(ONE)
+            for bit in reversed(word):
+                asm.control(Action.GATHER, x=bit, axis=axis)
+                if bit != word[0]:
+                    asm.emit(Action.AND_A, asm.test_any(bit, ~SPREAD[axis]))
+                asm.store(bit, SPREAD[axis])
+
+    def extreme(self, out: Word, largest: bool) -> None:
+        def key(asm: Assembler, word: Word) -> Word:
+            unit = arithmetic(asm, self.dtype, self.rounding)
+            if isinstance(unit, Floats):
+                return unit.key(word, largest)
+            return unit.ordered(word if largest else inverted(word))
+
+        best = self.greatest(len(out), key)
+        if self.dtype.kind == "float":
+            self.floats(self.asm).from_key(out, best, largest)
+        else:
+            self.asm.copy(out, key(self.asm, best))
+
+    def integer_sum(self, out: Word) -> None:
+        signed = self.dtype.kind == "int"
+
+        def accumulate(asm: Assembler, word: Word, valid: Bit, total: Word) -> None:
+            asm.activate(valid)
+            asm.add(total, total, extended(word, len(total), signed), masked=True)
+
+        total = self.asm.own([ZERO] * min(self.dtype.bits + self.local_growth, len(out)))
+        self.each_word(accumulate, total)
+        self.asm.copy(out, extended(self.sum_across(total, signed), len(out), signed))
+
+    def float_sum(self, out: Word) -> None:
+        """In block floating point: every term is aligned to the largest and added as an integer.
+
+        The guard bits keep all that the terms lose below one last place of the largest.
+        """
+        floats = self.floats(self.asm)
+        guard = _doublings(math.prod(self.layout.axes[axis].length for axis in self.axes))
+        top = self.greatest(self.dtype.exponent_bits, lambda _, word: floats.exponent(word))
+        top = self.asm.own(floats.scale(top)[0]) if floats.nearest else top
+
+        def accumulate(
+            asm: Assembler, word: Word, valid: Bit, total: Word, top: Word, infinite: Word
+        ) -> None:
+            exponent, sign, quiet = floats.exponent(word), word[-1], floats.quiet(word)
+            scale, hidden = self.floats(asm).scale(exponent)
+            gap = asm.new(len(scale))
+            asm.subtract(gap, top, scale)
+            term = asm.own([*[ZERO] * guard, *floats.fraction(word), hidden])
+            asm.shift_down(term, gap)
+            asm.activate(valid)
+            asm.add_or_subtract(total, total, term, sign, masked=True)
+            asm.activate(valid, *exponent)
+            for flag, way in zip(infinite, (~sign, sign), strict=True):
+                asm.store(flag, asm.test_any(flag, way, quiet), masked=True)
+
+        total = self.asm.own([ZERO] * (floats.precision + guard + 1 + self.local_growth))
+        up, down = infinite = self.asm.own([ZERO, ZERO])  # a NaN counts as both
+        self.each_word(accumulate, total, top, infinite)
+        for flag in infinite:
+            self.greatest_across([flag])
+        point = floats.precision - 1 + guard
+        value = floats.from_fixed(self.sum_across(total, True), True, point, top)
+        asm = self.asm
+        sign = asm.any(asm.test_all(value.sign, ~up), down)
+        special, nan = asm.any(up, down), asm.all(up, down)
+        floats.pack(out, value._replace(sign=sign, special=special, nan=nan))
+
+    def sum_across(self, total: Word, signed: bool) -> Word:
+        """Neighbours add up in a tree until it is cheaper to read the sums off the highway."""
+        asm = self.asm
+        for axis in self.axes:
+            used = self.layout.axes[axis].used
+            stages = min(range(_doublings(used) + 1), key=lambda n: _tree_cycles(used, n))
+            for stage in range(stages):
+                total = total + asm.own(extended(total, len(total) + 1, signed)[-1:])
+                asm.emit(Action.LOAD_C, ZERO)
+                for bit in total:
+                    asm.emit(Action.LOAD_Q, bit)
+                    asm.travel(axis, 1 << stage, cyclic=False)
+                    asm.add_bits(Q, bit)
+                    asm.store(bit, Q)
+            lines = range(0, used, 1 << stages)
+            parts = extended(total, len(total) + _doublings(len(lines)), signed)
+            total = asm.new(len(parts))
+            for line in lines:
+                asm.choose_line(line)
+                asm.emit(Action.LOAD_C, ZERO)
+                for bit, part in zip(total, parts, strict=True):
+                    asm.control(Action.FETCH, x=part, axis=axis)
+                    if line:
+                        asm.add_bits(SPREAD[axis], bit)
+                    asm.store(bit, Q if line else SPREAD[axis])
+        return total
+
+
+def _tree_cycles(pes: int, stages: int) -> int:
+    """What each bit of a sum over `pes` costs, if the tree has this many stages."""
+    return (1 << stages) + 3 * stages + 4 * -(-pes >> stages)

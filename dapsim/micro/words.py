@@ -1,0 +1,119 @@
+"""The routine for each elementwise operation on one word in each PE, and words as bit patterns."""
+
+from __future__ import annotations
+
+import keyword
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dapsim.dtypes import DType
+from dapsim.machine import Rounding
+from dapsim.micro import elementary
+from dapsim.micro.assembler import Assembler
+from dapsim.micro.floats import Floats
+from dapsim.micro.integers import Integers
+from dapsim.micro.isa import Routine, Word, extended, literal, operand, stored
+
+# The operands that an operation can overwrite with its result.
+IN_PLACE = {"add": (0, 1), "sub": (0, 1), "where": (1, 0)}
+
+
+class Input(NamedTuple):
+    dtype: DType
+    pattern: int | None = None  # a constant's bits
+    overwritten: bool = False  # it shares the result's planes
+
+
+@cache
+def word_routine(
+    name: str, result: DType, inputs: tuple[Input, ...], rounding: Rounding, attr: Any = None
+) -> Routine:
+    """Its operands are the result and then the inputs that have planes of their own."""
+    asm = Assembler()
+    out = stored(operand(0), result.bits)
+    numbers = iter(range(1, len(inputs) + 1))
+
+    def word(given: Input) -> Word:
+        if given.pattern is not None:
+            return literal(given.pattern, given.dtype.bits)
+        return out if given.overwritten else stored(operand(next(numbers)), given.dtype.bits)
+
+    args = [word(given) for given in inputs]
+    dtype = inputs[0].dtype
+    unit = arithmetic(asm, dtype, rounding)
+    match name:
+        case "broadcast":
+            asm.copy(out, args[0])
+        case "where":
+            asm.select(out, args[2][0], args[0], args[1])
+        case "lt" | "le":
+            asm.store(out[0], unit.less(args[0], args[1], name == "le"))
+        case "eq":
+            asm.store(out[0], unit.equal(*args))
+        case "ne":
+            asm.store(out[0], ~unit.equal(*args))
+        case "min":
+            asm.select(out, unit.less(args[1], args[0]), args[1], args[0])
+        case "max":
+            asm.select(out, unit.less(args[0], args[1]), args[1], args[0])
+        case "log" | "exp":
+            getattr(elementary, name)(unit, out, args[0])
+        case "shl" | "shr":
+            getattr(unit, name)(out, args[0], attr)
+        case "convert":
+            _convert(unit, result, rounding, out, args[0])
+        case _:
+            getattr(unit, f"{name}_" if keyword.iskeyword(name) else name)(out, *args)
+    return asm.routine(f"{dtype}.{name}")
+
+
+def arithmetic(asm: Assembler, dtype: DType, rounding: Rounding) -> Floats | Integers:
+    if dtype.kind == "float":
+        return Floats(asm, dtype, rounding == "nearest")
+    return Integers(asm, dtype.kind == "int")
+
+
+def _convert(
+    source: Floats | Integers, result: DType, rounding: Rounding, out: Word, a: Word
+) -> None:
+    asm = source.asm
+    match source, arithmetic(asm, result, rounding):
+        case _ if result.kind == "bool":
+            asm.store(out[0], source.nonzero(a))
+        case Floats(dtype=dtype), Floats() as target:
+            target.from_float(out, a, dtype)
+        case Integers(signed=signed), Floats() as target:
+            target.pack(out, target.from_fixed(a, signed))
+        case Floats() as floats, Integers(signed=signed):
+            floats.to_integer(out, a, signed)
+        case Integers(signed=signed), _:
+            asm.copy(out[: len(a)], a[: len(out)])
+            asm.fill(out[len(a) :], extended(a, len(a) + 1, signed)[-1])
+
+
+def encode(values: ArrayLike, dtype: DType, rounding: Rounding) -> NDArray[np.uint64]:
+    """The bit patterns of host values. Bits past the word's length are not defined."""
+    words = dtype.cast(values)
+    if dtype.kind != "float":
+        return words.astype(np.uint64)
+    words = np.where(np.isnan(words), np.nan, words).astype(_ieee(dtype))
+    if rounding == "chop":
+        words = np.where(abs(words) < dtype.tiny, np.copysign(0, words), words)
+    spare = 8 * words.itemsize - dtype.bits
+    return np.asarray(words.view(f"u{words.itemsize}") >> spare, np.uint64)
+
+
+def decode(patterns: NDArray[np.uint64], dtype: DType) -> NDArray[Any]:
+    if dtype.kind != "float":
+        return dtype.cast(patterns)
+    host = _ieee(dtype)
+    aligned = np.asarray(patterns << 8 * host.itemsize - dtype.bits, f"u{host.itemsize}")
+    return aligned.view(host).astype(dtype.storage)
+
+
+def _ieee(dtype: DType) -> np.dtype[Any]:
+    """The host's float with the same exponent field."""
+    return np.dtype(np.float16) if dtype.bits == 16 else dtype.storage
