@@ -29,6 +29,7 @@ PENALTY_NAMES = ("none", *PENALTIES, *WEAK_PENALTIES)
 PRECISIONS = (16, 24, 32, 64)
 MAX_ITERATIONS = 10**7
 FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are reported as 0 when on it
+LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
 
 
@@ -52,7 +53,9 @@ class Method:
     beta_start: float | None = None
     beta_end: float | None = None
     beta_factor: float = 2.0
-    beta_tolerance: float = 1e-3  # beta moves on when the energy falls by this share of the deviance
+    beta_tolerance: float = (
+        1e-3  # beta moves on when the energy falls by this share of the deviance
+    )
     seed: int = 0
     notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
 
@@ -178,7 +181,7 @@ class Result:
             "stop reason": self.stop_reason,
             "cycles per iteration": self.cycles_per_iteration,
             "colours": self.colors,
-            "difference from the reference": self.check_error,
+            "cross-check: relative L2 from the reference": self.check_error,
             "notes": self.notes or None,
         }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -265,11 +266,21 @@ def _excerpts(places: Iterable[tuple[str, int]]) -> Sources:
     wanted: dict[str, set[int]] = {}
     for file, line in places:
         text = linecache.getlines(file)
-        above = range(min(line, len(text)), 0, -1)
-        opening = next((n for n in above if text[n - 1].lstrip().startswith("def ")), line)
-        near = range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1)
-        wanted.setdefault(file, set()).update(n for n in (opening, *near) if 0 < n <= len(text))
+        near = [_opening(text, line), *range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1)]
+        wanted.setdefault(file, set()).update(n for n in near if 0 < n <= len(text))
     return {
         file: {n: linecache.getline(file, n).rstrip() for n in sorted(lines)}
         for file, lines in wanted.items()
     }
+
+
+def _opening(text: Sequence[str], line: int) -> int:
+    """The line of the `def` that holds `line`, going by indentation; or else `line` itself."""
+    depth = math.inf
+    for number, content in reversed(list(enumerate(text[:line], 1))):
+        code = content.lstrip()
+        if code[:1] not in ")#" and (indent := len(content) - len(code)) < depth:
+            if code.startswith("def "):
+                return number
+            depth = indent
+    return line

@@ -38,7 +38,7 @@ class Shown(NamedTuple):
     frames: Sequence[Frame]
     grays: tuple[float, float]
     curves: Sequence[Curve]
-    check_error: float | None
+    checked: bool
 
 
 def write_report(
@@ -110,7 +110,8 @@ def _shown(label: str, run: Run) -> Shown:
     with np.errstate(divide="ignore", invalid="ignore"):
         steps = np.log10(abs(np.diff(objective, prepend=np.nan)))
     curves = [_curve("objective", objective), _curve("size of its change", steps, log=True)]
-    return Shown(label, result.facts, frames, grays, [*filter(None, curves)], result.check_error)
+    checked = result.check_error is not None
+    return Shown(label, result.facts, frames, grays, [*filter(None, curves)], checked)
 
 
 def _curve(label: str, values: NDArray[Any], log: bool = False) -> Curve | None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from dapsim.algorithms.iteration import Callback, Step
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import Method, Result
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.solve import reconstruct
 from dapsim.scenarios import phantoms
@@ -49,9 +49,14 @@ class Estimation(Common):
             check=self.check,
             callback=watch,
         )
-        if result.stop_reason == "interrupted":  # half a run would spoil the comparison
-            raise KeyboardInterrupt
-        return Run(result, film.frames)
+        return Run(whole(result), film.frames)
+
+
+def whole(result: Result) -> Result:
+    """Pass on a Ctrl-C that a solver caught: half a run would spoil a comparison."""
+    if result.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    return result
 
 
 class Scan(Base):

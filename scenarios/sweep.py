@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import json
 import math
@@ -16,7 +15,7 @@ from typing import Any
 from dapsim import display
 from dapsim.errors import InputError
 from dapsim.scenarios import workers
-from dapsim.scenarios.output import atomic, plain, release
+from dapsim.scenarios.output import atomic, plain
 from dapsim.scenarios.scenario import Row, Scenario
 
 MAX_POINTS = 100_000
@@ -45,11 +44,11 @@ class Sweep:
         self.points: dict[str, Scenario] = {}  # by fingerprint
         for values in itertools.product(*vary.values()):
             point = scenario.changed(**{"threads": 1, **dict(zip(vary, values, strict=True))})
-            self.points[_fingerprint(point)] = point
+            self.points[workers.fingerprint(point)] = point
 
     @property
     def fingerprint(self) -> str:
-        return _digest(list(self.points))
+        return workers.digest(list(self.points))
 
     def run(
         self,
@@ -71,7 +70,7 @@ class Sweep:
         for _ in replies:
             progress()
         waiting = {
-            name: {"dapsim": release(), "scenario": point.to_dict()}
+            name: {"fingerprint": name, "scenario": point.to_dict()}
             for name, point in self.points.items()
             if name not in replies
         }
@@ -124,18 +123,6 @@ def check_point_count(count: int) -> None:
         raise InputError("a sweep needs values to try, such as --vary weight=0.1,1 or seed=0..9")
     if count > MAX_POINTS:
         raise InputError(f"{count:,} points are past the limit of {MAX_POINTS:,}: split the sweep")
-
-
-def _fingerprint(point: Scenario) -> str:
-    """A name for all that decides a point's rows, the files that it names included."""
-    settings = point.settings
-    files = [value.read_bytes().hex() for _, value in settings if isinstance(value, Path)]
-    given = sorted(point.to_dict()["values"].items())
-    return _digest([release(), point.experiment, given, repr(settings.load_machine()), files])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20]
 
 
 def _cores() -> int:

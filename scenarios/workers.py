@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import queue
@@ -11,26 +12,44 @@ import sys
 import threading
 from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
 from dapsim.errors import InputError
 from dapsim.scenarios.output import plain, release
 from dapsim.scenarios.scenario import Scenario
 
-Point = Mapping[str, Any]  # a release of dapsim, and a scenario as plain data
+Point = Mapping[str, Any]  # a scenario as plain data, and its fingerprint
 Reply = dict[str, Any]  # rows and keys, or an error
 Replies = Generator[tuple[str, Reply], None, None]
 
 _THREAD_LIMITS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_RELEASE = release()
 CONNECT_SECONDS = 10
+
+
+def fingerprint(scenario: Scenario) -> str:
+    """A name for all that decides a point's rows, the files that it names included."""
+    settings = scenario.settings
+    files = [value.read_bytes().hex() for _, value in settings if isinstance(value, Path)]
+    given = sorted(scenario.to_dict()["values"].items())
+    return digest([_RELEASE, scenario.experiment, given, repr(settings.load_machine()), files])
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20]
 
 
 def run_point(point: Point) -> Reply:
     """Whatever goes wrong here fails this point alone."""
-    if point["dapsim"] != release():
-        return {"error": f"this worker has dapsim {release()}: install {point['dapsim']} on it"}
     try:
-        outcome = Scenario.from_dict(**point["scenario"]).run()
+        scenario = Scenario.from_dict(**point["scenario"])
+        if fingerprint(scenario) != point["fingerprint"]:
+            raise InputError(
+                "the worker has another release of dapsim, script or machine file than the sweep "
+                "began with: make them the same"
+            )
+        outcome = scenario.run()
     except Exception as error:
         return _failure(error)
     return {"rows": plain(outcome.rows), "keys": list(outcome.keys)}
