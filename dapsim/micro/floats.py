@@ -219,9 +219,10 @@ class Floats:
         mantissa = asm.new(self.nearest) + self.fraction(out)
         asm.select(mantissa, whole, quotient[1:], quotient[:-1])
         if self.nearest:
+            dropped = asm.all(whole, quotient[0])
             asm.activate(~quotient[0])
             asm.add(planes[span], planes[span], part, masked=True)
-            mantissa.insert(0, asm.any(asm.test_all(whole, quotient[0]), *planes[span]))
+            mantissa.insert(0, asm.any(dropped, *planes[span]))
         exponent = self.exponent_room(out)
         asm.add(exponent, x.exponent, inverted(y.exponent), whole)
         asm.add(exponent, exponent, literal(self.bias, len(exponent)))

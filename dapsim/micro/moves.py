@@ -233,6 +233,8 @@ def resizing(new: Layout, old: Layout) -> Routine:
 @cache
 def transposing(new: Layout, old: Layout) -> Routine:
     """Operands out and a. An oblong grid first folds the plane into its square corner."""
+    if all(axis.length == 1 for axis in old.axes):
+        return copying(old.planes)
     side = min(axis.pes for axis in old.axes)
 
     def square(layout: Layout) -> Layout:

@@ -1,0 +1,142 @@
+"""The bit engine: runs a program's microcode one instruction at a time, and counts them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.bits import port
+from dapsim.bits.processor import Processor, Region
+from dapsim.dtypes import RouteType, int32
+from dapsim.ir import Graph, Op, Type
+from dapsim.machine import Machine, Mapping
+from dapsim.micro.highways import transferring
+from dapsim.micro.layout import Layout
+from dapsim.micro.lowering import Item, Loop, Probe, Step, lower
+from dapsim.micro.memory import Buffer
+from dapsim.micro.words import decode, encode
+from dapsim.routes import control_words
+
+
+class BitEngine:
+    def __init__(self, machine: Machine, mapping: Mapping) -> None:
+        self.machine, self.mapping = machine, mapping
+        self.processor = Processor(machine)
+
+    @property
+    def cycles(self) -> int:
+        """The micro-instructions run so far, those of loading and reading included."""
+        return self.processor.cycles
+
+    def layout(self, type: Type) -> Layout:
+        return Layout.of(type, self.machine, self.mapping)
+
+    def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> Region:
+        layout, processor = self.layout(type), self.processor
+        if isinstance(type.dtype, RouteType):
+            patterns = control_words(np.atleast_2d(words()), type.dtype)
+        else:
+            patterns = encode(words(), type.dtype, self.machine.rounding)
+        region = processor.hold(processor.find_room(layout.planes), layout.planes)
+        processor.start(transferring(layout, loading=True), [0, region.address])
+        processor.run(port=port.to_lines(patterns, layout).ravel())
+        return region
+
+    def read(self, type: Type, handle: Region) -> NDArray[Any]:
+        layout = self.layout(type)
+        lines = port.blank_lines(layout)
+        self.processor.start(transferring(layout, loading=False), [0, handle.address])
+        self.processor.run(port=lines.ravel())
+        patterns = port.from_lines(lines, layout)
+        if isinstance(type.dtype, RouteType):
+            return _offsets(patterns, type.dtype).reshape(type.shape)
+        return decode(patterns, type.dtype).reshape(type.shape)
+
+    def prepare(self, graph: Graph) -> BitRunner:
+        return BitRunner(self, graph)
+
+
+def _offsets(controls: NDArray[np.uint64], route: RouteType) -> NDArray[np.int32]:
+    """How far the stages take each element. A path ends where it leaves a planar edge."""
+    axis = route.axis - 2
+    length, start = controls.shape[axis], np.indices(controls.shape)[axis]
+    offsets = np.zeros(controls.shape, np.int32)
+    for stage, step in reversed(list(enumerate(route.steps))):
+        position = start + offsets
+        inside = route.cyclic or length == 1 or (position >= 0) & (position < length)
+        takes = np.take_along_axis(controls, position % length, axis) >> stage & 1 != 0
+        offsets += step * (takes & inside)
+    return offsets
+
+
+class BitRunner:
+    def __init__(self, engine: BitEngine, graph: Graph) -> None:
+        self.engine, self.graph = engine, graph
+        self.program = lower(graph, engine.machine, engine.mapping)
+        self.tallies = np.zeros(len(graph.tallied), np.int64)
+        self.occupied = {
+            op: engine.processor.pack(port.occupied(engine.layout(op.args[0].type)))
+            for op in graph.tallied
+            if op.name == "activity"
+        }
+
+    def __call__(self, planes: Sequence[Region], scalars: Sequence[float]) -> list[Region]:
+        run = Run(self, planes, scalars)
+        for _ in run.steps(self.program.items):
+            self.engine.processor.run()
+        self.tallies += np.array([run.counts[op] for op in self.graph.tallied], np.int64)
+        return run.results()
+
+
+class Run:
+    """The control unit's part in one call: it starts each routine and keeps count of loops."""
+
+    def __init__(
+        self, runner: BitRunner, planes: Sequence[Region], scalars: Sequence[float]
+    ) -> None:
+        self.runner, self.scalars = runner, scalars
+        self.program, self.processor = runner.program, runner.engine.processor
+        self.counts: Counter[Op] = Counter()
+        self.workspace = self.processor.find_room(self.program.workspace_bits)
+        self.regions = dict(zip(self.program.params, planes, strict=True))
+
+    def address(self, buffer: Buffer) -> int:
+        region = self.regions.get(buffer)
+        return region.address if region else self.workspace + buffer.offset
+
+    def steps(self, items: Sequence[Item]) -> Iterator[Step]:
+        """Each step, started. The caller runs it to its end before asking for the next."""
+        processor = self.processor
+        for item in items:
+            if isinstance(item, Loop):
+                yield from self._loop(item)
+            elif isinstance(item, Probe):
+                occupied = self.runner.occupied[item.op]
+                mask = processor.store[self.address(item.mask) :][: len(occupied)]
+                self.counts[item.op] += int(np.bitwise_count(mask & occupied).sum())
+            else:
+                if item.op.name == "argument":
+                    word, rounding = item.op.result.type.dtype, self.runner.engine.machine.rounding
+                    processor.number = int(encode(self.scalars[item.op.attr], word, rounding))
+                buffers = (self.program.scratch, *item.operands)
+                processor.start(item.routine, [*map(self.address, buffers)])
+                yield item
+
+    def _loop(self, loop: Loop) -> Iterator[Step]:
+        trips = int(int32.cast(self.processor.number)) if loop.trips is None else loop.trips
+        for trip in range(trips):
+            self.counts[loop.op] += 1
+            self.processor.number = trip
+            yield from self.steps(loop.body)
+            if loop.op.attr and self.processor.number:
+                break
+
+    def results(self) -> list[Region]:
+        for buffer in self.program.results:
+            if buffer not in self.regions:
+                self.regions[buffer] = self.processor.hold(self.address(buffer), buffer.bits)
+        return [self.regions[buffer] for buffer in self.program.results]
