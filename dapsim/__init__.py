@@ -1,5 +1,6 @@
 """A virtual DAP: write per-PE programs, run them, and count every cycle."""
 
+from dapsim import display
 from dapsim.array import Array, Lazy
 from dapsim.dtypes import (
     DType,
@@ -38,6 +39,7 @@ from dapsim.language.plane import Operand, Plane, where
 from dapsim.language.program import Program, program
 from dapsim.ledger import Ledger
 from dapsim.machine import Machine, load_machine
+from dapsim.profile import Profile
 from dapsim.routes import route
 
 __all__ = [
@@ -50,6 +52,7 @@ __all__ = [
     "MemoryFullError",
     "Operand",
     "Plane",
+    "Profile",
     "Program",
     "ProgramError",
     "Variable",
@@ -57,6 +60,7 @@ __all__ = [
     "clip",
     "coordinates",
     "cumsum",
+    "display",
     "dtype",
     "exp",
     "float16",

@@ -58,7 +58,6 @@ class Profile:
         self.operations = self.by(lambda account: account.operation)
         self.files = self.by(lambda account: account.file)
         self.lines = self.by(lambda account: (account.file, account.line))
-        self.overridden = sorted(filter(None, ledger.by(lambda account: account.overridden)))
         self.sources = _excerpts(self.lines) if sources is None else sources
 
     def by(self, key: Callable[[Account], K]) -> dict[K, Group]:
@@ -105,8 +104,8 @@ class Profile:
                 f"PEs: {total.useful:.1%} useful, {total.occupied - total.useful:.1%} masked off, "
                 f"{max(1 - total.occupied, 0):.1%} on padding"
             )
-        if self.overridden:
-            lines.append(f"costs set by the machine file: {', '.join(self.overridden)}")
+        overridden = ledger.by(lambda account: (account.operation, account.overridden))
+        lines += [f"{name} is overridden: {source}" for name, source in overridden if source]
         return lines
 
     @property
@@ -173,8 +172,8 @@ class Profile:
         sections = _shortened([*self.sections.items()], top)
         lines = _shortened([(self.place(*at), group) for at, group in self.lines.items()], top)
         holders = self._holders(top // 2)
-        heights = [len(bars) + 1 for bars in (sections, lines, holders)]
-        *panels, memory = figure.subplots(3, height_ratios=heights)
+        labels = [[name for name, _ in bars] for bars in (sections, lines, holders)]
+        *panels, memory = figure.subplots(3, height_ratios=[len(names) + 1 for names in labels])
         for axes, groups, title in zip(panels, (sections, lines), ("section", "line"), strict=True):
             for y, (_, group) in enumerate(groups):
                 left = 0
@@ -185,8 +184,8 @@ class Profile:
             axes.set(xlabel="cycles", ylabel=title)
         memory.barh(range(len(holders)), [bits for _, bits in holders], color=display.COLORS[-1])
         memory.set(xlabel="bits per PE at the peak")
-        for axes, bars in zip((*panels, memory), (sections, lines, holders), strict=True):
-            axes.set_yticks(range(len(bars)), [name for name, _ in bars], parse_math=False)
+        for axes, names in zip((*panels, memory), labels, strict=True):
+            axes.set_yticks(range(len(names)), names, parse_math=False)
             axes.invert_yaxis()
             axes.margins(x=0.1)
             axes.spines[["top", "right"]].set_visible(False)

@@ -20,6 +20,7 @@ from dapsim.profile import Profile
 from dapsim.scenarios.scenario import Base, Outcome, regrid
 
 _ONE_AT_A_TIME = threading.Lock()  # a script takes over sys.argv and Array
+_START = dap.Array.__init__
 
 
 class Settings(Base):
@@ -52,12 +53,11 @@ def _arrays_of(settings: Settings) -> list[dap.Array]:
     given = settings.model_dump(
         include={"machine", "mapping", "engine", "threads"}, exclude_unset=True
     )
-    start = dap.Array.__init__
 
     def recorded(array: dap.Array, *args: Any, **options: Any) -> None:
         options |= given
         machine = dap.load_machine(options.pop("machine", args[0] if args else settings.machine))
-        start(array, regrid(machine, settings.grid) if settings.grid else machine, **options)
+        _START(array, regrid(machine, settings.grid) if settings.grid else machine, **options)
         arrays.append(array)
 
     script = str(settings.script)

@@ -97,7 +97,8 @@ class Sweep:
 
     def _table(self, replies: Mapping[str, workers.Reply], resumed: int) -> Table:
         found: list[tuple[Row, Row]] = []
-        failures, keys = [], []
+        failures: list[Row] = []
+        keys: list[str] = []
         for name, point in self.points.items():
             settings = {key: plain(getattr(point.settings, key)) for key in ("title", *self.varied)}
             reply = replies[name]

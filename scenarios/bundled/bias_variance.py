@@ -94,7 +94,7 @@ def run(settings: Settings) -> Outcome:
             if factor:
                 moments[Case(penalty, factor, last)].add(result.image)
 
-    rows = {
+    rows: dict[Case, Row] = {
         case: case._asdict() | {"weight": methods[case[:2]].weight} | found.figures(truth)
         for case, found in moments.items()
     }

@@ -82,9 +82,11 @@ def run(
 ) -> dict[str, Any] | None:
     """Run a scenario, for its figures, arrays and report. Alone, list the bundled ones."""
     if scenario is None:
-        return _list()
+        _list()
+        return None
     if copy:
-        return _copy(scenario, copy, changes)
+        _copy(scenario, copy, changes)
+        return None
 
     from rich.console import Console
     from rich.markup import escape

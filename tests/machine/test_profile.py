@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dapsim as dap
+from dapsim.machine import Override
 from dapsim.profile import Profile
 
 
@@ -83,6 +84,13 @@ def test_notebooks_show_names_and_source_as_text(ledger):
         assert "<b>" not in page
         assert f"{ledger.cycles:,}" in page
     assert "# x &lt; y" in Profile(ledger)._repr_html_()
+
+
+def test_overridden_costs_are_named_with_their_source():
+    machine = dap.Machine("mine", overrides=(Override("float32.mul", 7, "a data sheet"),))
+    array = dap.Array(machine, engine="count")
+    work(array.load(np.ones((4, 4))), array.load(np.ones((4, 4), bool)))
+    assert "float32.mul is overridden: a data sheet" in str(Profile(array.ledger))
 
 
 def test_an_idle_array_has_a_profile_too():
