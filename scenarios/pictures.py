@@ -18,6 +18,9 @@ from dapsim.display import COLORS as COLORS
 from dapsim.display import NO_DATA
 
 DPI = 150
+MONTAGE_SLICES = 144
+MONTAGE_PIXELS = 2400  # along a side
+DARK = 0.02  # of the brightest pixel
 
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler(color={list(COLORS)})",
@@ -26,6 +29,7 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 10,
     "figure.titlesize": 11,
     "font.size": 9,
+    "image.interpolation_stage": "data",  # colouring a large image first takes far more memory
     "legend.frameon": False,
     "lines.linewidth": 1.4,
 }
@@ -73,19 +77,35 @@ def picture(
 
 
 def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figure:
-    """Every slice on one grey scale, numbered from 0."""
-    slices, rows, cols = volume.shape
-    across = min(slices, math.ceil(math.sqrt(slices * rows / cols)))
-    down = math.ceil(slices / across)
-    tiles = np.full((down * across, rows, cols), np.nan, np.float32)
-    tiles[:slices] = volume
+    """Slices on one grey scale, numbered from 0, less any margin that is dark in them all."""
+    numbers = range(0, len(volume), math.ceil(len(volume) / MONTAGE_SLICES))
+    across = math.ceil(math.sqrt(len(numbers)))
+    down = math.ceil(len(numbers) / across)
+    shown = _cropped(volume[:: numbers.step])
+    if shown.shape[1:] != volume.shape[1:]:
+        title += "; the middle {}x{} pixels".format(*shown.shape[1:])
+    stride = math.ceil(across * max(shown.shape[1:]) / MONTAGE_PIXELS)
+    shown = shown[:, ::stride, ::stride]
+    _, rows, cols = shown.shape
+    tiles = np.ma.masked_all((down * across, rows, cols), np.float32)
+    tiles[: len(numbers)] = shown
     sheet = tiles.reshape(down, across, rows, cols).swapaxes(1, 2).reshape(down * rows, -1)
-    made, axes = figure(size=(9.4, 8.2 * min(sheet.shape[0] / sheet.shape[1], 1.4) + 0.5))
+    made, axes = figure(size=(9.8, 8.2 * down / across + 0.5))
     show(axes[0, 0], sheet, title, label, **{"cmap": "gray", **imshow})
-    for k in range(slices):
-        corner = ((k % across + 0.03) * cols, (k // across + 0.03) * rows)
-        axes[0, 0].text(*corner, str(k), color=COLORS[4], size=7, va="top", in_layout=False)
+    for place, number in enumerate(numbers):
+        corner = ((place % across + 0.03) * cols - 0.5, (place // across + 0.03) * rows - 0.5)
+        axes[0, 0].text(*corner, str(number), color=COLORS[4], size=7, va="top", in_layout=False)
     return made
+
+
+def _cropped(volume: NDArray[Any]) -> NDArray[Any]:
+    peaks = np.nan_to_num(np.fmax.reduce(volume))
+    lit = np.argwhere(peaks > DARK * peaks.max())
+    if not lit.size:
+        return volume
+    rows, cols = peaks.shape
+    margin = min(lit.min(), *(np.array(peaks.shape) - 1 - lit.max(axis=0))) * 3 // 4
+    return volume[:, margin : rows - margin, margin : cols - margin]
 
 
 def images(

@@ -226,7 +226,7 @@ def _whole(results: dict[int, Result], shape: tuple[int, ...]) -> Result:
         raise KeyboardInterrupt
     parts = [results[k] for k in sorted(results)]
 
-    def stacked(name: str) -> NDArray[Any] | None:
+    def stacked(name: str) -> Any:
         if (first := getattr(parts[0], name)) is None:
             return None
         values = np.full((shape[0], *first.shape), np.nan, first.dtype)

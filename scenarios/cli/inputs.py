@@ -56,8 +56,8 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
     counts = counts.reshape(len(counts), -1, counts.shape[-1])
     if header.content is None and not options.axes and _looks_transposed(counts):
         raise InputError(
-            f"{path} seems to have a column for each view, since its columns have equal sums and "
-            "its rows do not: say which it is, with --axes bin,view or --axes view,bin"
+            f"{path} seems to have a column for each view, since its outer rows are faint and "
+            "no column is: say which it is, with --axes bin,view or --axes view,bin"
         )
     if negative := np.count_nonzero(counts < 0):
         if not options.clip_negative:
@@ -76,8 +76,8 @@ def _looks_transposed(counts: NDArray[Any]) -> bool:
     if counts.shape[1] > 1 or min(counts.shape[::2]) < 8 or not np.isfinite(counts).all():
         return False
     rows, columns = (counts.sum(axis=axes, dtype=np.float64) for axes in ((1, 2), (0, 1)))
-    faint_ends = max(rows[0], rows[-1]) < rows.mean() / 2
-    return bool(faint_ends and columns.min() > columns.mean() / 2 > 0)
+    faint_ends = max(rows[0], rows[-1]) < rows.mean() / 4
+    return bool(faint_ends and columns.min() > columns.mean() / 4 > 0)
 
 
 def scan(projections: Dataset, geometry: GeometryOptions, physics: PhysicsOptions) -> Scan:

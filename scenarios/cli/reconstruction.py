@@ -75,7 +75,7 @@ def _solve_volume(scan: Scan, method: Method, hardware: MachineOptions, quiet: b
         )
     filmed = {f"slice {k}": Run(r, film.frames) for k, r in done.slices.items() if k == busiest}
     jobs = [Job.of(r.ledger, f"slice {k}") for k, r in done.slices.items() if r.ledger]
-    timeline = done.whole.ledger and simulate(jobs, done.whole.ledger.machine, buffers=2)
+    timeline = simulate(jobs, done.whole.ledger.machine, buffers=2) if done.whole.ledger else None
     return Solved(done.whole, filmed, done.slices, timeline)
 
 
@@ -110,7 +110,7 @@ def write(
         description=scan.describe(),
         settings={name: value for name, value in settings.items() if value is not None},
         figures={name: png for name, png in pngs.items() if solved.slices or name != "image"},
-        profile=result.ledger and Profile(result.ledger),
+        profile=Profile(result.ledger) if result.ledger else None,
         timeline=timeline,
     )
     slices = [{"slice": k, **_keys(part)} for k, part in solved.slices.items()]

@@ -10,6 +10,8 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom.filereader import read_file_meta_info
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_modality_lut
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from dapsim.errors import InputError
@@ -73,9 +75,9 @@ def _frames(file: pydicom.Dataset) -> NDArray[Any]:
     stored = len(_required(file, "PixelData"))
     if not syntax.is_compressed:
         check_length("its pixel data", np.prod(shape) * file.BitsAllocated // 8, stored)
-    elif not pydicom.pixels.get_decoder(syntax).is_available:
+    elif not get_decoder(syntax).is_available:
         raise InputError(f"it is compressed as {syntax.name}: export it uncompressed")
-    return pydicom.pixels.apply_modality_lut(file.pixel_array, file).reshape(shape)
+    return apply_modality_lut(file.pixel_array, file).reshape(shape)
 
 
 def _spacing(file: pydicom.Dataset) -> tuple[float | None, float | None]:
@@ -153,7 +155,7 @@ def _indices(file: pydicom.Dataset, frames: int) -> NDArray[np.int64]:
     for keyword, vector in zip(VECTORS, vectors, strict=True):
         if len(vector) != frames or min(vector) < 1:
             raise InputError(f"{keyword} does not number its {frames} frames: export it again")
-    indices = np.array(vectors) - 1
+    indices: NDArray[np.int64] = np.array(vectors) - 1
     if np.unique(indices, axis=1).shape[1] < frames:
         raise InputError("its frame vectors give two frames the same place: export it again")
     return indices
@@ -168,12 +170,12 @@ def _window(item: pydicom.Dataset) -> str:
     return f"({', '.join(parts)})" if parts else ""
 
 
-def _start_angles(heads: list[pydicom.Dataset], rotations: list[Any]) -> NDArray[np.float64]:
+def _start_angles(heads: list[pydicom.Dataset], rotations: list[Any]) -> Any:
     """[rotation, head]. A head states where it began; a later rotation moves all heads alike."""
     turns = np.array([float(_required(rotation, "StartAngle")) for rotation in rotations])
     own = [_list(head, "StartAngle") for head in heads]
     if all(own):
-        return np.add.outer(turns - turns[0], [float(angle) for (angle,) in own])
+        return (turns - turns[0])[:, None] + np.array(own, float).ravel()
     if len(heads) == 1:
         return turns[:, None]
     cosines = [_list(head, "ImageOrientationPatient") for head in heads]
@@ -183,7 +185,7 @@ def _start_angles(heads: list[pydicom.Dataset], rotations: list[Any]) -> NDArray
             "export it with the heads merged"
         )
     facing = np.degrees([np.arctan2(-float(row[1]), float(row[0])) for row in cosines])
-    return np.add.outer(turns, facing - facing[0])
+    return turns[:, None] + (facing - facing[0])
 
 
 def _step(rotation: pydicom.Dataset) -> float:

@@ -85,7 +85,7 @@ def _sweep(turned: NDArray[np.float64], step: float) -> tuple[NDArray[np.intp], 
     gaps = np.diff(turned[order], prepend=turned.max() - 360)
     first = gaps.argmax() if gaps.max() > step + slack else 0  # a part of a circle starts here
     order, gaps = np.roll(order, -first), np.roll(gaps, -first)
-    views = max(np.count_nonzero(gaps > slack), 1)
+    views = int(np.count_nonzero(gaps > slack)) or 1
     if len(order) % views == 0:
         groups = order.reshape(views, -1)
         along = (turned[groups] - turned[order[0]] + slack) % 360 - slack

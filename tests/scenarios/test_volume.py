@@ -1,0 +1,88 @@
+"""Volumes: each slice is its own problem, however many threads share the work."""
+
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from dapsim import InputError
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
+from dapsim.algorithms.solve import reconstruct
+from dapsim.scenarios import pictures
+from dapsim.scenarios.volume import Volume, reconstruct_volume
+
+RANDOM = np.random.default_rng(0)
+GEOMETRY = Geometry(12, 10, 14, pixel_size=5)
+CAMERA = ParallelBeam(GEOMETRY)
+COUNTS = RANDOM.poisson(20, (10, 5, 14))
+MAPS = RANDOM.uniform(0, 0.3, (5, 12, 12))
+
+
+def test_each_slice_has_its_own_data():
+    background, flood = RANDOM.uniform(0, 2, COUNTS.shape), RANDOM.uniform(1, 2, (5, 14))
+    initial = RANDOM.uniform(1, 2, MAPS.shape)
+    volume = Volume(CAMERA, COUNTS, MAPS, background, flood)
+    whole = reconstruct_volume(volume, Method("none", iterations=4, initial=initial)).whole
+    objective = 0
+    for k in range(5):
+        problem = Problem(ParallelBeam(GEOMETRY, MAPS[k]), COUNTS[:, k], background[:, k], flood[k])
+        method = Method("none", iterations=4, initial=initial[k])
+        alone = reconstruct(problem, method, solver="reference")
+        np.testing.assert_allclose(whole.image[k], alone.image, rtol=1e-4)
+        objective += alone.objective
+    np.testing.assert_allclose(whole.objective, objective, rtol=1e-4)
+
+
+def test_the_cost_does_not_depend_on_the_hosts_cores():
+    volume, method = Volume(CAMERA, COUNTS, MAPS), Method("none", iterations=2)
+    together = threading.Barrier(3, timeout=60)
+
+    def meet(k, step):
+        if k < 3:
+            together.wait()
+
+    one = reconstruct_volume(volume, method, workers=1).whole
+    three = reconstruct_volume(volume, method, workers=3, callback=meet).whole
+    np.testing.assert_array_equal(one.image, three.image)
+    assert one.ledger.by_section == three.ledger.by_section
+    assert one.ledger.memory.bits == three.ledger.memory.bits
+
+
+def test_all_slices_share_one_default_weight():
+    counts = COUNTS * np.array([0, 1, 1, 5, 20])[:, None]
+    done = reconstruct_volume(Volume(CAMERA, counts), Method(iterations=2))
+    assert len({part.method.weight for part in done.slices.values()}) == 1
+    assert np.isfinite(done.whole.image).all()
+
+
+def test_ctrl_c_keeps_the_slices_so_far():
+    def interrupt(k, step):
+        if k == 1 and step.iteration == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if k == 1:
+            time.sleep(0.1)  # the main thread's turn
+
+    method = Method("none", iterations=200)
+    done = reconstruct_volume(Volume(CAMERA, COUNTS), method, workers=1, callback=interrupt)
+    assert [part.stop_reason for part in done.slices.values()] == ["iterations", "interrupted"]
+    assert done.whole.stop_reason == "interrupted"
+    assert np.isfinite(done.whole.image[:2]).all() and np.isnan(done.whole.image[2:]).all()
+
+
+def test_a_bad_slice_is_refused_before_any_work():
+    maps = MAPS.copy()
+    maps[4, 0, 0] = np.nan
+    with pytest.raises(InputError, match=r"slice 4.*NaN"):
+        reconstruct_volume(Volume(CAMERA, COUNTS, maps), callback=lambda *_: pytest.fail("began"))
+
+
+def test_a_montage_crops_dark_margins_and_thins_a_long_volume():
+    volume = np.zeros((300, 40, 40))
+    volume[:, 16:24, 18:22] = 1
+    axes = pictures.montage(volume, "title", "label").axes[0]
+    assert [text.get_text() for text in axes.texts] == [str(k) for k in range(0, 300, 3)]
+    assert axes.images[0].get_array().shape == (160, 160)
+    assert axes.images[0].get_array().sum() == 100 * 32
