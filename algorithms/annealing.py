@@ -13,7 +13,7 @@ from dapsim.algorithms.iteration import Controls, Plan, Solver
 from dapsim.algorithms.method import Image, Method
 from dapsim.errors import InputError
 
-SWEEPS = 40  # that simulated annealing spends at each temperature, unless the total is given
+SWEEPS = 1000  # of simulated annealing, unless the number of iterations is given
 DESCENT = 10  # of a given total, one iteration in so many is left for its final descent
 MAX_TEMPERATURES = 10_000
 
@@ -80,11 +80,11 @@ def annealing_plan(method: Method) -> Plan:
 
         total = method.iterations
         if method.anneal == "simulated":
-            sweeps = total - total // DESCENT if total else SWEEPS * len(betas)
+            sweeps = total - total // DESCENT if total else SWEEPS
             for draw in range(sweeps):
                 yield betas[((draw + 1) * len(betas) - 1) // sweeps], draw
         else:
-            # Given a total, no rung takes more than its share of what is left, so the top is reached.
+            # No rung takes more than its share of what is left of a total, so the top is reached.
             for rung, beta in enumerate(betas[:-1]):
                 yield from descend(beta, total and (total - len(objective)) // (len(betas) - rung))
         yield from itertools.repeat((betas[-1],)) if total else descend(betas[-1])

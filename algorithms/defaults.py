@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,12 @@ from dapsim.algorithms.problem import Problem
 CALIBRATION = 1.25
 TYPICAL_STEP = 0.25  # between neighbours, as a share of a typical pixel; it is also `delta`
 
+# Lee's break cost, and its product with his first and last beta.
+BREAK_COST, HOT, COLD = 0.5, 0.0005, 8.192
+HOT_STRAIN = 0.2  # the most that beta * weight * pixel^2 may be at first, so that nothing breaks
+FREEZING = COLD / 4  # a hotter sampler breaks lines everywhere, and is very slow to mend them
+STIFFENING: dict[object, int] = {"weak-membrane": 4, "weak-plate": 2}  # set from simulated scans
+
 
 def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     """The method with a penalty, a weight and a delta that suit all these problems together.
@@ -28,7 +35,8 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
         method = _noted(method, note, penalty="divergence")
     if method.penalty == "none":
         return method
-    penalty = method.roughness or PENALTIES["quadratic"]  # a weak penalty, before it breaks
+    if (penalty := method.roughness) is None:
+        return _with_ladder(_with_costs(method, problems), problems) if method.anneals else method
     shifts = penalty.shifts_on(problems[0].system.image_shape, method.periodic)
     if not shifts:
         note = "no penalty: its shifts join no two pixels of this image"
@@ -60,6 +68,40 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     noise = "Poisson noise" if dispersion == 1 else f"a variance of {dispersion:.3g} times the mean"
     note = f"weight {weight:g}: the least error that the counts' spectrum predicts, with {noise}"
     return _noted(method, note, weight=weight)
+
+
+def _with_costs(method: Method, problems: Sequence[Problem]) -> Method:
+    """A weak penalty's weight and break cost."""
+    if method.weight is None:
+        smooth = with_defaults(Method("quadratic", boundary=method.boundary), problems)
+        times = STIFFENING[method.penalty]
+        weight = _rounded(times * (smooth.weight or 1))
+        note = f"weight {weight:g}: {times} times the quadratic penalty's default, as edges break"
+        method = _noted(method, note, weight=weight)
+    if method.break_cost is None:
+        cost = _rounded(BREAK_COST * risk.dispersion(problems))
+        note = f"break cost {cost:g}: half the counts' variance over their mean"
+        method = _noted(method, note, break_cost=cost)
+    return method
+
+
+def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
+    """Lee's range of beta, in units of the break cost, and hotter at first if the pixels need it."""
+    assert method.weight and method.break_cost
+    start, end = method.beta_start, method.beta_end
+    end = end or max(COLD / method.break_cost, start or 0)
+    if method.anneal == "quench":
+        start = end
+    elif start is None and method.anneal == "simulated":
+        start = FREEZING / method.break_cost
+    elif start is None:
+        start = HOT / method.break_cost
+        shifts = PENALTIES["quadratic"].shifts_on(problems[0].system.image_shape, method.periodic)
+        dispersion = risk.dispersion(problems)
+        levels = [s.level for p in problems if (s := risk.spectrum(p, shifts, dispersion))]
+        strain = start * method.weight * max(levels, default=0) ** 2
+        start /= 2 ** math.ceil(math.log2(max(strain / HOT_STRAIN, 1)))
+    return replace(method, beta_start=min(start, end), beta_end=end)
 
 
 def _curvature(penalty: Penalty, level: float, delta: float | None) -> float:

@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.algorithms.coloring import Coloring, Colors
+from dapsim.algorithms.lattice import Coloring, Colors
 
 # Effort is counted in steps, never in seconds, so that every host finds the same colouring.
 SEARCH_STEPS = 20_000

@@ -53,9 +53,7 @@ class Method:
     beta_start: float | None = None
     beta_end: float | None = None
     beta_factor: float = 2.0
-    beta_tolerance: float = (
-        1e-3  # beta moves on when the energy falls by this share of the deviance
-    )
+    beta_tolerance: float = 1e-3  # of the deviance: a smaller fall in energy ends a temperature
     seed: int = 0
     notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
 
@@ -92,6 +90,8 @@ class Method:
             raise InputError("beta rises as the image cools: give a beta_start below beta_end")
         if self.anneal == "simulated" and self.subsets > 1:
             raise InputError("simulated annealing draws from all the data at once: use 1 subset")
+        if self.anneals and self.tolerance != Method.tolerance:
+            raise InputError("annealing stops by beta_tolerance: give that in place of tolerance")
         given = self.break_cost or self.beta_start or self.beta_end
         if (given or self.anneal != "deterministic") and self.penalty not in WEAK_PENALTIES:
             raise InputError(

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.algorithms import graphs
-from dapsim.algorithms.coloring import Coloring, Colors, Lattice
+from dapsim.algorithms.lattice import Coloring, Colors, Lattice
 
 PERIODS = range(1, 17)
 MAX_TILE = 400  # positions

@@ -8,7 +8,7 @@ from scipy import sparse, special
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.reference.random import uniforms
-from dapsim.algorithms.reference.roughness import Mask, SiteRule
+from dapsim.algorithms.reference.roughness import Mask, SiteRule, positive_root
 from dapsim.algorithms.weak_models import (
     LINE_STREAM,
     MAX_LOG_ODDS,
@@ -61,10 +61,10 @@ class Weak:
         def update(x: Floats, c: Floats, b: Floats, sites: Mask) -> Floats:
             held = np.where(sites, 0, x).ravel()  # no difference holds two of these sites
             force = (self.differences.T @ (springs * (self.differences @ held))).reshape(self.shape)
-            energy = stiffness[sites], (b + 2 * force)[sites], c[sites]
+            square, linear = stiffness[sites], (b + 2 * force)[sites]
             if draw is None:
-                return _minimum(*energy)
-            return _metropolis(x[sites], *energy, beta, chances[:, sites])
+                return positive_root(2 * square, linear, c[sites])
+            return _metropolis(x[sites], square, linear, c[sites], beta, chances[:, sites])
 
         return update
 
@@ -86,13 +86,6 @@ def _matrices(
     return rows, difference.times * identity[sites].T
 
 
-def _minimum(square: Floats, linear: Floats, c: Floats) -> Floats:
-    """The x >= 0 that minimises `square x^2 + linear x - c log x`."""
-    root = np.sqrt(linear**2 + 8 * square * c)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(linear > 0, 2 * c / (root + linear), (root - linear) / (4 * square))
-
-
 def _metropolis(
     x: Floats, square: Floats, linear: Floats, c: Floats, beta: float, chances: Floats
 ) -> Floats:
@@ -104,7 +97,7 @@ def _metropolis(
         return np.asarray(-beta * energy - special.log_expit(step) - special.log_expit(-step))
 
     with np.errstate(divide="ignore", invalid="ignore"):  # what is no number is never accepted
-        center = _minimum(square, linear, c + 1 / beta)
+        center = positive_root(2 * square, linear, c + 1 / beta)
         sharpness = 1 + beta * (c + 2 * square * center**2)
         scale = center * np.sqrt((sharpness + 2) / 3) / sharpness
         proposal = center + scale * special.logit(chances[0])

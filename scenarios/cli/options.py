@@ -174,6 +174,10 @@ class MethodOptions:
     beta_start: Annotated[float | None, annealing("The first inverse temperature.")] = None
     beta_end: Annotated[float | None, annealing("The last.")] = None
     beta_factor: Annotated[float | None, annealing("The ratio of each to the one before.")] = None
+    beta_tolerance: Annotated[
+        float | None,
+        annealing("Beta moves on when the energy falls by this share of the deviance."),
+    ] = None
     seed: Annotated[int, annealing("For simulated annealing.")] = 0
 
 

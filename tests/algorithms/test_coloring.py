@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from dapsim import InputError
 from dapsim.algorithms import tiles
-from dapsim.algorithms.coloring import Lattice, color_lattice, color_permutations
+from dapsim.algorithms.coloring import color_lattice, color_permutations
+from dapsim.algorithms.lattice import Lattice
 from dapsim.scenarios import cli
 
 FOUR = [(0, 1), (1, 0)]
