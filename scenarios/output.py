@@ -100,16 +100,19 @@ class Output:
         record |= {key: value for key, value in keys.items() if value is not None}
         self.json(RESULT, record)
         if self._overwrite:
-            self._remove_earlier_result()
+            self._remove_earlier_result(names)
         for name in (*names, RESULT):
             self._publish(name)
         return dict(plain(record))
 
-    def _remove_earlier_result(self) -> None:
+    def _remove_earlier_result(self, names: list[str]) -> None:
+        """Another command's files stay unless they are in the way: they may be this one's input."""
         with contextlib.suppress(InputError):  # what is not a result is set aside, not removed
-            earlier = [RESULT, *read_result(self.folder).get("files", [])]
+            earlier = read_result(self.folder)
+            repeated = earlier.get("command") == self.command
+            (self.folder / RESULT).unlink()
             for path in list(self.folder.iterdir()):
-                if path.name in earlier:
+                if path.name in earlier.get("files", []) and (repeated or path.name in names):
                     path.unlink()
 
     def _publish(self, name: str) -> None:

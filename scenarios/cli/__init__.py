@@ -5,7 +5,10 @@ A subcommand imports what is heavy inside its function, so that `--help` stays q
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -60,6 +63,8 @@ def application() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line. The status is 0, 2 for bad input, or 130 after Ctrl-C."""
+    if arguments is None:
+        _own_the_process()
     try:
         application()(arguments, prog_name="dapsim")
     except SystemExit as stop:
@@ -71,6 +76,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _refuse("this computer ran out of memory: use a smaller size, or fewer slices")
     return 0
+
+
+def _own_the_process() -> None:
+    # Nearly all objects are the libraries', so searching them for garbage only wastes time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _refuse(message: str) -> int:

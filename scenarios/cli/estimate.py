@@ -54,9 +54,9 @@ def estimate(
         output.json("profile.json", profile.to_dict())
         # A weight that was chosen for blank data means nothing, and does not change the cycles.
         shown = replace(result.method, weight=method.weight, delta=method.delta)
-        given = {"attenuated": attenuated, "machine": machine, "mapping": mapping}
+        scan.settings["attenuation"] = physics.attenuation or attenuated
         record = output.finish(
-            scan.settings | shown.settings() | given,
+            scan.settings | shown.settings() | {"machine": machine, "mapping": mapping},
             iterations=result.iterations,
             **cost_keys(result.ledger),
             cycles_per_iteration=result.cycles_per_iteration,

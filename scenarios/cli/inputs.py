@@ -21,6 +21,7 @@ from dapsim.scenarios.files.dataset import MAX_VALUES
 from dapsim.scenarios.volume import Volume
 
 FROM_HEADER = ("arc", "start_angle", "direction", "center_offset", "pixel_size")
+FEWEST_TO_JUDGE = 8
 WATER = 0.15  # 1/cm
 PER_BIN = ("background", "efficiency")
 
@@ -43,7 +44,11 @@ class Scan:
             f"{geometry.bins} bins" + (f" of {mm:g} mm" if (mm := geometry.pixel_size) else ""),
             f"{geometry.size}x{geometry.size} pixels",
         ]
-        return ", ".join(parts + [which] * (slices > 1))
+        modelled = [name for name in ("attenuation", "blur", *PER_BIN) if self.settings[name]]
+        model = (
+            f"{self.settings['modality'].upper()}, with {', '.join(modelled) or 'no corrections'}"
+        )
+        return ", ".join(parts + [which] * (slices > 1)) + f"\n{model}"
 
 
 def read_counts(path: Path, options: DataOptions) -> Dataset:
@@ -55,9 +60,10 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
         raise InputError(f"{path} is {found}: give real counts, with a row for each view")
     counts = counts.reshape(len(counts), -1, counts.shape[-1])
     if header.content is None and not options.axes and _looks_transposed(counts):
+        order = "bin,view" if counts.shape[1] == 1 else "slice,view,bin"
         raise InputError(
-            f"{path} seems to have a column for each view, since its outer rows are faint and "
-            "no column is: say which it is, with --axes bin,view or --axes view,bin"
+            f"{path} seems not to have its views on the first axis, whose ends are nearly empty: "
+            f"state its order, such as --axes {order}"
         )
     if negative := np.count_nonzero(counts < 0):
         if not options.clip_negative:
@@ -72,15 +78,21 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
 
 
 def _looks_transposed(counts: NDArray[Any]) -> bool:
-    """Every view sees the whole object, and the bins at both ends see little of it."""
-    if counts.shape[1] > 1 or min(counts.shape[::2]) < 8 or not np.isfinite(counts).all():
+    """Every view sees the whole object, while the outer bins and slices may see none of it."""
+    if len(counts) < FEWEST_TO_JUDGE or not np.isfinite(counts).all():
         return False
-    rows, columns = (counts.sum(axis=axes, dtype=np.float64) for axes in ((1, 2), (0, 1)))
-    faint_ends = max(rows[0], rows[-1]) < rows.mean() / 4
-    return bool(faint_ends and columns.min() > columns.mean() / 4 > 0)
+    first, *others = (counts.sum(axis=axes, dtype=float) for axes in ((1, 2), (0, 2), (0, 1)))
+    faint_ends = max(first[0], first[-1]) < first.mean() / 4
+    even = (sums.min() > sums.mean() / 4 > 0 for sums in others if len(sums) >= FEWEST_TO_JUDGE)
+    return bool(faint_ends and any(even))
 
 
-def scan(projections: Dataset, geometry: GeometryOptions, physics: PhysicsOptions) -> Scan:
+def scan(
+    projections: Dataset,
+    geometry: GeometryOptions,
+    physics: PhysicsOptions,
+    axes: str | None = None,
+) -> Scan:
     """An option overrides the header, which overrides the default."""
     views, slices, bins = projections.values.shape
     if geometry.slice is not None and not 0 <= geometry.slice < slices:
@@ -88,7 +100,7 @@ def scan(projections: Dataset, geometry: GeometryOptions, physics: PhysicsOption
     chosen = 0 if slices == 1 else geometry.slice
     given = _known(geometry, FROM_HEADER) | _known(physics, ("radius", "modality"))
     header = replace(projections.header, **given)
-    extras = {name: _per_bin(text) for name, text in _known(physics, PER_BIN).items()}
+    extras = {name: _per_bin(text, axes) for name, text in _known(physics, PER_BIN).items()}
     if physics.attenuation:
         extras["attenuation"] = attenuation = files.read(physics.attenuation)
         check_attenuation_scale(attenuation.values)
@@ -147,11 +159,15 @@ def _known(source: object, names: Iterable[str]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(source, name)) is not None}
 
 
-def _per_bin(text: str | float | Path) -> Dataset:
+def _per_bin(text: str | float | Path, axes: str | None) -> Dataset:
+    """A number, or a file. One with as many axes as the counts has them in the same order."""
     try:
         return Dataset(np.array(float(str(text))))
     except ValueError:
-        return files.read_projections(str(text))
+        dataset = files.read_projections(str(text))
+    if axes and dataset.values.squeeze().ndim == len(axes.split(",")):
+        return files.read_projections(str(text), axes=axes)
+    return dataset
 
 
 def _shared_pixel_size(data: Header, attenuation: Header) -> float | None:

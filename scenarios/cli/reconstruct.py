@@ -34,7 +34,7 @@ def reconstruct(
 
     formats = check_formats(format)
     with Output(out, "reconstruct", overwrite) as output:
-        scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics)
+        scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics, data.axes)
         solved = reconstruction.solve(scan, inputs.method(method), hardware, quiet)
         with terminal.uninterrupted():
             given = {"sinogram": sinogram, **vars(data), "initial": method.initial}

@@ -41,6 +41,13 @@ def test_overwriting_replaces_the_earlier_result_and_nothing_else(tmp_path):
     assert np.load(tmp_path / "image.npy") == [3]
 
 
+def test_overwriting_keeps_what_another_command_wrote(tmp_path):
+    write(tmp_path, sinogram=[1])
+    with Output(tmp_path, "another", overwrite=True) as output:
+        output.finish({})
+    assert listing(tmp_path) == ["result.json", "sinogram.npy"]
+
+
 def test_a_failed_run_changes_nothing(tmp_path):
     write(tmp_path, image=[1])
     for folder in (tmp_path, tmp_path / "new" / "deeper"):

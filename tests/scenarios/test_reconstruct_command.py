@@ -131,6 +131,15 @@ def test_an_option_overrides_the_header(tmp_path):
     assert geometry == Geometry(6, 4, 6, arc=180, direction="ccw", pixel_size=4.5)
 
 
+def test_a_background_has_the_axes_of_the_counts():
+    y = np.load("y.npy")
+    np.savez("a.npz", counts=y.T, scatter=y.T / 3)
+    counts = inputs.read_counts("a.npz:counts", options.DataOptions(axes="bin,view"))
+    physics = options.PhysicsOptions(background="a.npz:scatter")
+    problem = inputs.scan(counts, options.GeometryOptions(), physics, "bin,view").volume[0]
+    np.testing.assert_array_equal([problem.counts, problem.background], [y, y / 3])
+
+
 def test_a_weak_penalty_writes_its_edges():
     record = run(
         "reconstruct y.npy --penalty weak-membrane --weight 0.1 --break-cost 9 --iterations 3"
