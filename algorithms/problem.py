@@ -25,6 +25,7 @@ MAX_SIDE = 8192  # pixels along an image's side, views, or bins
 MAX_PIXELS = MAX_SIDE**2
 MAX_KERNEL_SIDE = 127
 MAX_BLUR_PIXELS = 64  # the widest collimator blur, as a FWHM
+MAX_BLUR_SLOPE = 0.3
 MAX_ATTENUATION = 5.0  # 1/cm, above steel's at the energies of emission imaging
 
 
@@ -71,7 +72,8 @@ class Geometry:
     def angles(self) -> Floats:
         """Each view's angle in degrees, from 0 to 360, free of the rounding of its steps."""
         step = self.arc / self.views * (1 if self.direction == "ccw" else -1)
-        return np.round(self.start_angle % 360 + step * np.arange(self.views), 9) % 360
+        turned = step * np.arange(self.views, dtype=np.float64)
+        return np.round(self.start_angle % 360 + turned, 9) % 360
 
     @property
     def quadrants(self) -> Indices:
@@ -114,10 +116,11 @@ class Blur:
     def __post_init__(self) -> None:
         for name in ("fwhm", "slope", "radius"):
             _store(self, name, _real(f"blur's {name}", getattr(self, name)))
-        if self.fwhm < 0 or not 0 <= self.slope < 1:
+        if self.fwhm < 0 or not 0 <= self.slope <= MAX_BLUR_SLOPE:
             raise InputError(
                 f"a blur of {self.fwhm:g},{self.slope:g} is no collimator's: give the FWHM at the "
-                "camera face in mm, and its growth in mm per mm, such as 4,0.05"
+                f"camera face in mm, and its growth in mm per mm (at most {MAX_BLUR_SLOPE}), "
+                "such as 4,0.05"
             )
         if self.radius <= 0:
             raise InputError(f"the camera's radius is {self.radius:g}: give it in mm, above 0")

@@ -9,7 +9,7 @@ from dapsim.algorithms.collimator import Collimator, Perfect, load_collimator
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.rebin import Rebin, load_rebin
 from dapsim.algorithms.sampling import sampling
-from dapsim.algorithms.shear import Shear, load_shear
+from dapsim.algorithms.shear import Shear, load_shear, with_rise
 from dapsim.algorithms.views import HeldViews, Run
 
 
@@ -32,7 +32,7 @@ class Projector:
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
-        sums = self.collimator.collector(self.rebin.lines_shape, self.dtype)
+        sums = self.collimator.collector(self.rebin.lines_shape[0], self.dtype)
         for run in self.halves:
             turned = image.T if run.transposed else image
             for k in dap.loop(run.views):
@@ -74,7 +74,7 @@ def pixel_survival(
             view = run.first + k
             crossed = shear.forward(turned, view)
             path = dap.cumsum(crossed, 0, reverse=run.camera_below) - crossed / 2
-            survival[view] = dap.exp(shear.back(path, view) * -row_lengths[view, 0])
+            survival[view] = dap.exp(shear.back(with_rise(path), view) * -row_lengths[view, 0])
     return survival
 
 
@@ -82,7 +82,8 @@ def pixel_survival(
 @dap.section("attenuation")
 def bin_survival(projector: Projector, pixel_length: float, attenuation: dap.Plane) -> dap.Plane:
     """exp(-integral of the attenuation) along each bin's whole line."""
-    return dap.exp(replace(projector, collimator=Perfect()).forward(attenuation) * -pixel_length)
+    sharp = replace(projector, collimator=Perfect(projector.collimator.plan))
+    return dap.exp(sharp.forward(attenuation) * -pixel_length)
 
 
 def load_projector(

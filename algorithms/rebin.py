@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import dapsim as dap
 from dapsim.algorithms.problem import Floats, Indices
@@ -48,10 +49,10 @@ class Rebin:
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DType) -> Rebin:
     geometry = held.geometry
-    shape = (len(held), max(plan.length + 2, geometry.bins))
+    shape = (len(held), max(plan.line_length + 2, geometry.bins))
     stretch = 1 / held.cell_width - 1
     offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
-    first_edge = plan.margin + geometry.size / 2 - (geometry.bins / 2 + offset) / held.cell_width
+    first_edge = plan.line_length / 2 - (geometry.bins / 2 + offset) / held.cell_width
 
     def edge_offsets(bins: Indices) -> Floats:
         """How far each bin's left edge is beyond the start of the cell with the bin's number."""
@@ -85,10 +86,10 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
     def closing() -> Indices:
         return anchor_offsets(np.minimum(columns, geometry.bins - 1))
 
-    def opening() -> Floats:
+    def opening() -> ArrayLike:
         # Cells that are no anchor take a neighbour's bin, which keeps the paths apart.
         passed = np.cumsum(at_anchors(1), axis=1) + (anchors() < 0).sum(axis=1, keepdims=True)
-        return np.clip(passed - 1 - columns, -high, -low)
+        return np.asarray(passed - 1 - columns).clip(-high, -low)
 
     return Rebin(
         tuple(map(shares, _OVERLAPPED)),
@@ -96,6 +97,6 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
         array.load(
             dap.Lazy(shape, opening), dap.route(-high, -low, spreading=True), "rebin routes"
         ),
-        (len(held), plan.length),
+        (len(held), plan.line_length),
         (len(held), geometry.bins),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,17 @@ import dapsim as dap
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.sampling import Sampling
 from dapsim.algorithms.views import HeldViews
+
+
+class Cells(NamedTuple):
+    """Values to interpolate between. With the rises apart, all views' can be found at once."""
+
+    value: dap.Plane
+    rise: dap.Plane  # to the next cell
+
+
+def with_rise(cells: dap.Plane) -> Cells:
+    return Cells(cells, cells.neighbor(0, 1, edges="planar") - cells)
 
 
 @dataclass(frozen=True)
@@ -27,9 +39,9 @@ class Shear:
         moved = image.resize((self.size, self.length)).move(self.outward[view])
         return moved + self.fraction[view] * (moved.neighbor(0, -1, edges="planar") - moved)
 
-    def back(self, cells: dap.Plane, view: dap.Plane) -> dap.Plane:
+    def back(self, cells: Cells, view: dap.Plane) -> dap.Plane:
         """The transpose of `forward`. One row of cells stands for all."""
-        mixed = cells + self.fraction[view] * (cells.neighbor(0, 1, edges="planar") - cells)
+        mixed = cells.value + self.fraction[view] * cells.rise
         return mixed.move(self.homeward[view]).resize((self.size, self.size))
 
 
@@ -40,7 +52,7 @@ def load_shear(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
     @cache
     def slides() -> Floats:
         heights = (size - 1) / 2 - np.arange(size)
-        return plan.margin + np.round(held.slope * heights, 9)[:, :, None]
+        return np.atleast_3d(plan.margin + np.round(held.slope * heights, 9))
 
     def whole() -> Floats:
         return np.floor(slides())
@@ -50,5 +62,5 @@ def load_shear(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
         array.load(dap.Lazy(shape, whole), dap.route(0, longest), "shear routes"),
         array.load(dap.Lazy(shape, lambda: slides() - whole()), dtype, "shear fractions"),
         size,
-        plan.length,
+        plan.sheared_length,
     )

@@ -205,4 +205,4 @@ def simulate(
 
 
 def _water(size: int, body: Ellipse) -> Floats:
-    return draw(size, lambda x, y: WATER * body.holds(x, y))
+    return draw(size, lambda x, y: np.where(body.holds(x, y), WATER, 0.0))

@@ -19,7 +19,7 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.sampling import Sampling, blur_variance, sampling
+from dapsim.algorithms.sampling import FILLING_RATE, Sampling, blur_variance, sampling, stride_for
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -71,7 +71,7 @@ class _Beam:
             )
         plan = sampling(geometry, system.blur)
         self.shape = system.image_shape
-        self.lines_shape = (views.size, plan.length)
+        self.lines_shape = (views.size, plan.line_length)
         self.rebin = _overlaps(geometry, views, plan)
         self.batches = []
         for quadrant in range(4):
@@ -102,14 +102,13 @@ class _Beam:
 def _overlaps(geometry: Geometry, views: Indices, plan: Sampling) -> sparse.csr_array:
     """The share of each cell of each line that falls in each bin."""
     width = np.cos(geometry.tilts[views])[:, None]
-    cells = np.arange(plan.length) - plan.margin - (geometry.size - 1) / 2
-    left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
+    left = width * (plan.cell_centers - 0.5) + geometry.bins / 2 + geometry.center_offset
     first = np.floor(np.round(left, 9))
     share = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
     bins, shares = np.stack([first, first + 1]).astype(np.intp), np.stack([share, 1 - share])
     kept = (bins >= 0) & (bins < geometry.bins) & (shares > 0)
     _, view, cell = np.nonzero(kept)
-    places = (view * geometry.bins + bins[kept], view * plan.length + cell)
+    places = (view * geometry.bins + bins[kept], view * plan.line_length + cell)
     return sparse.csr_array((shares[kept], places), (len(views) * geometry.bins, left.size))
 
 
@@ -125,8 +124,8 @@ class _Rays:
         self.plan = sampling(geometry, system.blur)
         self.size = geometry.size
         self.heights = (self.size - 1) / 2 - np.arange(self.size)
-        starts = np.round(np.outer(np.tan(tilts), self.heights), 9) + self.plan.margin
-        whole, fraction = np.divmod(starts, 1)
+        starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
+        whole, fraction = np.divmod(starts + self.plan.margin + self.plan.spare, 1)
         self.rows = (np.arange(tilts.size)[:, None], np.arange(self.size), whole.astype(np.intp))
         self.fraction = fraction[:, :, None]
 
@@ -138,7 +137,7 @@ class _Rays:
             self.survival = np.exp(-path * geometry.millimeters / 10 / np.cos(tilts)[:, None, None])
 
         self.knot_shares = np.ones((1, self.size))
-        self.diffusions: list[tuple[Floats, int]] = [(np.zeros(()), 0)]
+        self.steps: list[list[_Diffusion]] = [[]]  # those that follow each knot
         if system.blur:
             self._plan_blur(geometry, system.blur, tilts[:, None])
 
@@ -150,47 +149,67 @@ class _Rays:
         self.knot_shares = np.maximum(1 - abs(knots[:, None] - self.heights) / plan.band, 0)
 
         reach = edge * (1 + abs(np.tan(tilts)))
-        cells = np.clip(np.arange(plan.length) - plan.margin - edge, -reach, reach)
+        cells = np.clip(plan.cell_centers, -reach, reach)
         y = knots[:, None, None]
         x = cells - y * np.tan(tilts)
         behind = np.minimum(x * np.sin(tilts) - y * np.cos(tilts), plan.farthest)
         variances = blur_variance(geometry, blur, behind) / np.cos(tilts) ** 2
-        gains = [*(variances[:-1] - variances[1:]), variances[-1]]
-        steps = [plan.steps] * plan.bands + [plan.last_steps]
-        self.diffusions = [(gain / max(n, 1) / 2, n) for gain, n in zip(gains, steps, strict=True)]
+        gains = variances[:-1] - variances[1:]
+        self.steps = [[_Diffusion(gain, stride_for(gain.max(axis=1)))] for gain in gains] + [[]]
+        rest = variances[-1]
+        for stride in plan.last_strides:
+            gain = np.minimum(rest, 2 * FILLING_RATE * stride**2)
+            self.steps[-1].append(_Diffusion(gain, np.full(len(gain), stride)))
+            rest = rest - gain
 
     def forward(self, image: Floats) -> Floats:
         placed = self._placed(image if self.survival is None else image * self.survival)
         spilt = self.knot_shares * self.fraction.transpose(0, 2, 1)
         knots = (self.knot_shares - spilt) @ placed + np.roll(spilt @ placed, 1, axis=2)
-        lines = np.zeros((len(placed), self.plan.length))
-        for k, (rate, steps) in enumerate(self.diffusions):
+        lines = np.zeros((len(placed), self.plan.line_length))
+        for k, steps in enumerate(self.steps):
             lines += knots[:, k]
-            for _ in range(steps):
-                lines += _second_difference(rate * lines)
+            for step in steps:
+                lines += step.difference(step.rate * lines)
         return lines
 
     def back(self, lines: Floats) -> Floats:
-        knots = []
-        for rate, steps in reversed(self.diffusions):
-            for _ in range(steps):
-                lines = lines + rate * _second_difference(lines)
+        knots: list[Floats] = []
+        for steps in reversed(self.steps):
+            for step in reversed(steps):
+                lines = lines + step.rate * step.difference(lines)
             knots.insert(0, lines)
         cells = self.knot_shares.T @ np.stack(knots, axis=1) if self.plan.bands else lines[:, None]
-        pixels = self._sampled(np.broadcast_to(cells, (len(lines), self.size, self.plan.length)))
+        pixels = self._sampled(
+            np.broadcast_to(cells, (len(lines), self.size, self.plan.line_length))
+        )
         return np.asarray((pixels if self.survival is None else pixels * self.survival).sum(axis=0))
 
     def _placed(self, pixels: Floats) -> Floats:
         """Each row of pixels, slid along its row of cells by a whole number of them."""
-        cells = np.zeros((len(self.fraction), self.size, self.plan.length))
+        cells = np.zeros((len(self.fraction), self.size, self.plan.line_length))
         sliding_window_view(cells, self.size, axis=2, writeable=True)[self.rows] = pixels
         return cells
 
     def _sampled(self, cells: Floats) -> Floats:
         """The cells' values at the pixels."""
         around = sliding_window_view(cells, self.size + 1, axis=2)[self.rows]
-        return (1 - self.fraction) * around[..., :-1] + self.fraction * around[..., 1:]
+        return np.asarray((1 - self.fraction) * around[..., :-1] + self.fraction * around[..., 1:])
 
 
-def _second_difference(lines: Floats) -> Floats:
-    return ndimage.correlate1d(lines, [1.0, -2.0, 1.0], axis=1, mode="constant")
+class _Diffusion:
+    """One step that adds `variance` to each cell of some lines, each with a stride of its own."""
+
+    def __init__(self, variance: Floats, strides: Indices) -> None:
+        self.rate = variance / (2 * strides[:, None] ** 2)
+        self.strides = strides
+        self.reach = int(strides.max())
+
+    def difference(self, lines: Floats) -> Floats:
+        """The second difference, with zeros past the ends."""
+        count, length = lines.shape
+        padded = np.zeros((count, length + 2 * self.reach))
+        padded[:, self.reach : -self.reach] = lines
+        slid = sliding_window_view(padded, length, axis=1)
+        left, right = (slid[np.arange(count), self.reach + way * self.strides] for way in (-1, 1))
+        return np.asarray(left + right - 2 * lines)
