@@ -14,7 +14,7 @@ from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
     from dapsim.algorithms.iteration import Step
-    from dapsim.algorithms.method import Result
+    from dapsim.algorithms.result import Result
 
 MAX_FRAMES = 24
 MAX_SIDE = 320  # pixels

@@ -24,6 +24,8 @@ from dapsim.ledger import Ledger
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from dapsim.algorithms.result import Result
+
 FORMAT = 1
 RESULT = "result.json"
 DEFAULT_PARENT = Path("results")
@@ -175,6 +177,20 @@ def cost_keys(ledger: Ledger | None) -> dict[str, Any]:
         "fits_in_memory": ledger.fits,
         "overridden_costs": sorted(name for name in overridden if name),
     }
+
+
+def result_keys(result: Result) -> dict[str, Any]:
+    """What result.json says of one run of a solver."""
+    keys = {
+        "iterations": result.iterations,
+        "stop_reason": result.stop_reason,
+        **cost_keys(result.ledger),
+        "cycles_per_iteration": result.cycles_per_iteration,
+        "energy": result.energy,
+    }
+    if result.check_error is not None:
+        keys["check"] = {"relative_error": result.check_error}
+    return {name: value for name, value in keys.items() if value is not None}
 
 
 def read_result(folder: str | Path) -> dict[str, Any]:

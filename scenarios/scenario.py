@@ -112,6 +112,12 @@ class Outcome:
         """`ledger`, or else the sum of the runs, if they were on one machine."""
         return self.ledger or total_ledger(self.runs.values())
 
+    @property
+    def check_error(self) -> float | None:
+        """The largest distance of a run from the reference solver, if any was checked."""
+        errors = [run.result.check_error for run in self.runs.values()]
+        return max((error for error in errors if error is not None), default=None)
+
 
 @dataclass(frozen=True)
 class Scenario:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from dapsim.algorithms.iteration import Callback, Step
-from dapsim.algorithms.method import Method, Result
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
+from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import reconstruct
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.film import Film, Run

@@ -52,7 +52,8 @@ def run_point(point: Point) -> Reply:
         outcome = scenario.run()
     except Exception as error:
         return _failure(error)
-    return {"rows": plain(outcome.rows), "keys": list(outcome.keys)}
+    checked = {} if outcome.check_error is None else {"check_error": outcome.check_error}
+    return {"rows": plain([row | checked for row in outcome.rows]), "keys": list(outcome.keys)}
 
 
 def _failure(error: BaseException) -> Reply:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dapsim.algorithms.iteration import Step
-from dapsim.algorithms.method import Method, Result
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import reconstruct
 from dapsim.profile import Profile
 from dapsim.scenarios.cli import terminal
@@ -17,7 +18,7 @@ from dapsim.scenarios.cli.inputs import Scan
 from dapsim.scenarios.cli.options import MachineOptions
 from dapsim.scenarios.files import Header, write_image
 from dapsim.scenarios.film import Film, Run
-from dapsim.scenarios.output import Output, cost_keys
+from dapsim.scenarios.output import Output, result_keys
 from dapsim.scenarios.volume import reconstruct_volume
 from dapsim.timeline import Job, Timeline, simulate
 
@@ -113,12 +114,12 @@ def write(
         profile=Profile(result.ledger) if result.ledger else None,
         timeline=timeline,
     )
-    slices = [{"slice": k, **_keys(part)} for k, part in solved.slices.items()]
+    slices = [{"slice": k, **result_keys(part)} for k, part in solved.slices.items()]
     return output.finish(
         settings,
         notes=[*scan.header.notes, *result.notes],
         units=UNITS,
-        **_keys(result),
+        **result_keys(result),
         objective=result.objective,
         betas=result.betas,
         colors=result.colors,
@@ -126,19 +127,6 @@ def write(
         timeline=timeline and timeline.to_dict(),
         slices=slices or None,
     )
-
-
-def _keys(result: Result) -> dict[str, Any]:
-    keys = {
-        "iterations": result.iterations,
-        "stop_reason": result.stop_reason,
-        **cost_keys(result.ledger),
-        "cycles_per_iteration": result.cycles_per_iteration,
-        "energy": result.energy,
-    }
-    if result.check_error is not None:
-        keys["check"] = {"relative_error": result.check_error}
-    return {name: value for name, value in keys.items() if value is not None}
 
 
 def describe(method: Method) -> str:

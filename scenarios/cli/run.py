@@ -9,11 +9,11 @@ import typer
 from dapsim import display
 from dapsim.errors import InputError
 from dapsim.scenarios.cli import options, terminal
-from dapsim.scenarios.output import Output, cost_keys
+from dapsim.scenarios.output import Output, cost_keys, result_keys
 from dapsim.settings import read_settings
 
 if TYPE_CHECKING:
-    from dapsim.scenarios.scenario import Scenario
+    from dapsim.scenarios.scenario import Outcome, Scenario
 
 SOURCE_HELP = "A bundled scenario's name, a TOML file, or your own Python script."
 
@@ -119,14 +119,22 @@ def run(
             figures=figures,
             profile=Profile(outcome.ledger) if outcome.ledger else None,
         )
-        record = output.finish(
-            settings, **cost_keys(outcome.cost) | {"rows": outcome.rows} | outcome.summary
-        )
+        record = output.finish(settings, **_keys(outcome))
     if not quiet:
         print(f"{title}\n\n{display.table_text(outcome.rows)}\n")
-        report = output.folder / "report.html"
-        terminal.summarize({**terminal.cost_rows(outcome.cost), "report": report})
+        rows = terminal.cost_rows(outcome.cost) | terminal.check_row(outcome.check_error)
+        terminal.summarize({**rows, "report": output.folder / "report.html"})
     return record
+
+
+def _keys(outcome: "Outcome") -> dict[str, Any]:
+    runs = {
+        label: result_keys(run.result) | {"objective": run.result.objective}
+        for label, run in outcome.runs.items()
+    }
+    check = None if outcome.check_error is None else {"relative_error": outcome.check_error}
+    keys = {**cost_keys(outcome.cost), "check": check, "rows": outcome.rows, "runs": runs or None}
+    return keys | outcome.summary
 
 
 def _list() -> None:

@@ -7,6 +7,7 @@ import pytest
 import dapsim as dap
 from dapsim.scenarios import cli
 from dapsim.scenarios.scenario import bundled_files, load_scenario
+from dapsim.scenarios.sweep import Sweep
 
 SMALL = 'experiment = "scaling"\nsize = 16\nviews = 8\ngrids = [4, 8]\n'
 SCRIPT = """
@@ -208,6 +209,18 @@ def test_bias_and_noise_are_those_of_separate_reconstructions():
     assert heavy["noise"] < light["noise"]
     for draw in outcome.figures.values():
         draw().draw_without_rendering()
+
+
+def test_the_check_reaches_result_json_and_a_sweeps_rows():
+    text = 'experiment = "bias-variance"\nsize = 16\nviews = 8\nrealizations = 2\niterations = 4'
+    assert cli.main(["run", written(text), "--check", "--out", "r", "-q"]) == 0
+    record = stored("r/result.json")
+    runs = record["runs"].values()
+    worst = record["check"]["relative_error"]
+    assert 0 < worst == max(run["check"]["relative_error"] for run in runs) < 1e-4
+    assert all(len(run["objective"]) == run["iterations"] for run in runs)
+    table = Sweep(load_scenario("mine.toml", check=True), {"seed": [0]}).run()
+    assert table.rows[0]["check_error"] == pytest.approx(worst, rel=0.5)
 
 
 def test_ctrl_c_in_a_solver_stops_the_whole_scenario():
