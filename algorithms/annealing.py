@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dapsim.algorithms.iteration import Controls, Plan, Solver
-from dapsim.algorithms.method import Image, Method
+from dapsim.algorithms.iteration import Controls, Plan
+from dapsim.algorithms.method import Image, Method, Solver
 from dapsim.errors import InputError
 
 SWEEPS = 1000  # of simulated annealing, unless the number of iterations is given

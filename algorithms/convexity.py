@@ -17,7 +17,7 @@ class Convexity(NamedTuple):
     reason: str
 
 
-def convexity(penalty: Penalty, delta: float = 1.0, level: float = 1.0) -> Convexity:
+def check_convexity(penalty: Penalty, delta: float = 1.0, level: float = 1.0) -> Convexity:
     """Test h on pairs of pixels within a factor of 16 of `level`, and name the rule that applies.
 
     The test is numerical: it can prove h non-convex, but convex only where it looks.

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from dapsim.algorithms import risk
-from dapsim.algorithms.convexity import convexity
+from dapsim.algorithms.convexity import check_convexity
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.algorithms.problem import Problem
@@ -32,7 +32,7 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     """
     if method.penalty is None:
         note = "penalty divergence: it is convex, keeps pixels positive and suits any scale"
-        method = _noted(method, note, penalty="divergence")
+        method = method.noted(note, penalty="divergence")
     if method.penalty == "none":
         return method
     if (penalty := method.roughness) is None:
@@ -40,7 +40,7 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     shifts = penalty.shifts_on(problems[0].system.image_shape, method.periodic)
     if not shifts:
         note = "no penalty: its shifts join no two pixels of this image"
-        return _noted(method, note, penalty="none", weight=None)
+        return method.noted(note, penalty="none", weight=None)
 
     level = 1.0
     if method.weight is None or (penalty.takes_delta and method.delta is None):
@@ -52,22 +52,22 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
         if penalty.takes_delta and method.delta is None:
             delta = _rounded(TYPICAL_STEP * level)
             note = f"delta {delta:g}: a quarter of a typical pixel, which is about {level:.2g}"
-            method = _noted(method, note, delta=delta)
+            method = method.noted(note, delta=delta)
 
-    shape = convexity(penalty, method.delta or 1.0, method.delta or level)
+    shape = check_convexity(penalty, method.delta or 1.0, method.delta or level)
     if not shape.convex:
         note = f"{penalty.name} is not convex, so the image may depend on its start: {shape.reason}"
-        method = _noted(method, note)
+        method = method.noted(note)
 
     if method.weight is not None:
         return method
     if not spectra:
-        return _noted(method, "weight 1: there are no counts above background", weight=1.0)
+        return method.noted("weight 1: there are no counts above background", weight=1.0)
     curvatures = [_curvature(penalty, s.level, method.delta) for s in spectra]
     weight = _rounded(CALIBRATION * risk.least_risk(spectra, curvatures))
     noise = "Poisson noise" if dispersion == 1 else f"a variance of {dispersion:.3g} times the mean"
     note = f"weight {weight:g}: the least error that the counts' spectrum predicts, with {noise}"
-    return _noted(method, note, weight=weight)
+    return method.noted(note, weight=weight)
 
 
 def _with_costs(method: Method, problems: Sequence[Problem]) -> Method:
@@ -77,16 +77,16 @@ def _with_costs(method: Method, problems: Sequence[Problem]) -> Method:
         times = STIFFENING[method.penalty]
         weight = _rounded(times * (smooth.weight or 1))
         note = f"weight {weight:g}: {times} times the quadratic penalty's default, as edges break"
-        method = _noted(method, note, weight=weight)
+        method = method.noted(note, weight=weight)
     if method.break_cost is None:
         cost = _rounded(BREAK_COST * risk.dispersion(problems))
         note = f"break cost {cost:g}: half the counts' variance over their mean"
-        method = _noted(method, note, break_cost=cost)
+        method = method.noted(note, break_cost=cost)
     return method
 
 
 def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
-    """Lee's range of beta, in units of the break cost, and hotter at first if the pixels need it."""
+    """Lee's range of beta in units of the break cost, begun hotter if the pixels need it."""
     assert method.weight and method.break_cost
     start, end = method.beta_start, method.beta_end
     end = end or max(COLD / method.break_cost, start or 0)
@@ -115,8 +115,3 @@ def _curvature(penalty: Penalty, level: float, delta: float | None) -> float:
 def _rounded(value: float) -> float:
     """Three figures, so that what is printed is what was used."""
     return float(f"{value:.3g}")
-
-
-def _noted(method: Method, note: str, **changes: object) -> Method:
-    notes = method.notes if note in method.notes else (*method.notes, note)
-    return replace(method, notes=notes, **changes)  # type: ignore[arg-type]

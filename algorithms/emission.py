@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import dapsim as dap
-from dapsim.algorithms.method import FLOOR, REACH, Method
+from dapsim.algorithms.method import FLOOR, LEAST_NET, REACH, Method
 from dapsim.algorithms.neighbors import total, wide_sum
 from dapsim.algorithms.problem import Floats, ParallelBeam, Problem, System, Views
-from dapsim.algorithms.systems import LoadedSystem, held_shape, load_system, to_array_order
+from dapsim.algorithms.systems import (
+    LoadedSystem,
+    held_shape,
+    load_system,
+    reusable,
+    to_array_order,
+)
 
 Tables = dict[Any, LoadedSystem]  # kept between the slices of a volume, which share a geometry
 
@@ -113,7 +119,7 @@ def load_emission(
         for views in method.views(system.data_shape[0])
     ]
     initial = None if method.initial is None else array.load(method.initial, dtype, "first image")
-    floor, x = _start([(counts.y, counts.b) for counts in subsets], initial, fill)
+    floor, x = _start([(part.y, part.background, part.b) for part in subsets], initial, fill)
     return Emission(tuple(subsets), floor), x
 
 
@@ -125,7 +131,8 @@ def _load_system(
     )
     key = (array, kind, method.precision, views is not None and tuple(views))
     dtype = dap.dtype(f"float{method.precision}")
-    tables[key] = loaded = load_system(array, system, dtype, views, reuse=tables.get(key))
+    loaded = load_system(array, system, dtype, views, reuse=tables.get(key))
+    tables[key] = reusable(loaded)
     return HalfPrecision(loaded) if dtype == dap.float16 else loaded
 
 
@@ -160,12 +167,14 @@ def _usable(
 @dap.program(fixed=["fill"])
 @dap.section("set-up")
 def _start(
-    subsets: list[tuple[dap.Plane, dap.Plane]], initial: dap.Plane | None, fill: bool
+    subsets: list[tuple[dap.Plane, dap.Plane, dap.Plane]], initial: dap.Plane | None, fill: bool
 ) -> tuple[dap.Plane, dap.Plane]:
-    """The floor, and the first image: by default the uniform one that explains all the counts."""
-    b = total(b for _, b in subsets)
-    counts, sensitivity = total(wide_sum(y) for y, _ in subsets), wide_sum(b)
+    """The floor, and the first image: by default, uniform and with the net counts."""
+    b = total(b for _, _, b in subsets)
+    counts, sensitivity = total(wide_sum(y) for y, _, _ in subsets), wide_sum(b)
     floor = (FLOOR * dap.where(counts > 0, counts, 1) / sensitivity).astype(b.dtype)
-    x = (counts / sensitivity).astype(b.dtype) if initial is None else initial
+    if (x := initial) is None:
+        net = counts - total(wide_sum(background) for _, background, _ in subsets)
+        x = (dap.maximum(net, LEAST_NET * counts) / sensitivity).astype(b.dtype)
     x = x if fill else dap.where(b > 0, x, 0)
     return floor, dap.maximum(x, floor).broadcast(b.shape)

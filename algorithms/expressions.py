@@ -56,6 +56,7 @@ class Leaf(Expression):
     """A plane in a formula: with slope 1 the variable, and with slope 0 a constant."""
 
     def __init__(self, plane: dap.Plane, slope: float = 0) -> None:
+        super().__init__(None)
         self.value, self.slope = plane, slope
 
 
@@ -84,6 +85,9 @@ def _simplified(function: Any, *args: Term) -> Term:
         return b
     if function is np.subtract and _is(a, 0):
         return Expression(np.negative, b)
+    if function is np.log and isinstance(a, Expression) and a.function is np.cosh:
+        size = np.abs(a.args[0])  # cosh itself overflows at 89
+        return size + np.log1p(np.expm1(-2 * size) / 2)
     return Expression(function, *args)
 
 
@@ -132,6 +136,9 @@ _RULES: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     np.expm1: (_expm1, lambda y, a, da: (y + 1) * da),
     np.log1p: (_log1p, lambda y, a, da: da / (1 + a)),
     np.tanh: (_tanh, lambda y, a, da: (1 - y * y) * da),
+    np.sinh: (lambda a: (_expm1(a) - _expm1(-a)) / 2, lambda y, a, da: np.cosh(a) * da),
+    np.cosh: (lambda a: (dap.exp(a) + dap.exp(-a)) / 2, lambda y, a, da: np.sinh(a) * da),
+    np.hypot: (lambda a, b: dap.sqrt(a * a + b * b), lambda y, a, b, da, db: (a * da + b * db) / y),
     np.minimum: (dap.minimum, lambda y, a, b, da, db: np.where(b < a, db, da)),
     np.maximum: (dap.maximum, lambda y, a, b, da, db: np.where(a < b, db, da)),
     np.where: (dap.where, lambda y, test, a, b, _, da, db: np.where(test, da, db)),

@@ -145,4 +145,4 @@ class Gem:
         return fields
 
     def _above_floor(self, x: Image) -> Image:
-        return np.where(x <= self.data.floor.peek(), 0, x)
+        return np.where(x <= 2 * self.data.floor.peek(), 0, x)

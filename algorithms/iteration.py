@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from dapsim.algorithms.method import Image, Method, Result, StopReason
+import dapsim as dap
+from dapsim.algorithms.method import Image, Method, Solver
+from dapsim.algorithms.result import Result, StopReason
 from dapsim.errors import InputError
-
-if TYPE_CHECKING:
-    from dapsim import Array
 
 ITERATION_LIMIT = 10_000
 WINDOW = 10  # iterations over which gains are averaged, so that rounding cannot end a run
@@ -22,19 +20,6 @@ WINDOW = 10  # iterations over which gains are averaged, so that rounding cannot
 Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
 Plan = Callable[[Any, Sequence[float]], Iterator[Controls]]
 """Given the solver and its growing list of objectives, yields controls until converged."""
-
-
-class Solver(Protocol):
-    """An estimate in progress, on the array or in the reference."""
-
-    def step(self, *controls: Any) -> float:
-        """Do one iteration, and give the new image's objective."""
-
-    def image(self) -> Image:
-        """The latest image, at no cost to the machine."""
-
-    def finish(self) -> dict[str, Any]:
-        """Read back the image, and give it with any other fields of the `Result`."""
 
 
 @dataclass(slots=True)
@@ -53,7 +38,7 @@ def has_settled(objective: Sequence[float], tolerance: float) -> bool:
     """Whether the latest iterations gained, on average, under `tolerance` of the objective."""
     if len(objective) <= WINDOW:
         return False
-    return abs(objective[-1] - objective[-1 - WINDOW]) <= WINDOW * tolerance * abs(objective[-1])
+    return objective[-1] - objective[-1 - WINDOW] <= WINDOW * tolerance * abs(objective[-1])
 
 
 def steady_plan(method: Method) -> Plan:
@@ -70,64 +55,72 @@ def iterate(
     start: Callable[[], Solver],
     method: Method,
     *,
-    array: Array | None = None,
+    array: dap.Array | None = None,
     plan: Plan | None = None,
     callback: Callback | None = None,
     reference: Callable[[], Solver] | None = None,
 ) -> Result:
-    """Make a solver and run it. `reference` makes one to repeat the same steps as a check.
+    """Make a solver and run it. `reference` makes another, to repeat the same steps as a check.
 
     Ctrl-C ends the run with the latest image, and the stop reason "interrupted".
     """
-    before = array and array.ledger
-    solver = start()
-    ready = array and array.ledger
     counting = array is not None and array.engine == "count"
     if counting and not method.iterations:
         raise InputError("with no data, nothing converges: give the number of iterations")
+    before = array and array.ledger
+    solver = start()
+    ready = array.ledger.cycles if array else 0
 
     objective: list[float] = []
     history: list[Controls] = []
-    most = method.iterations or ITERATION_LIMIT
-    reason: StopReason = "iterations" if method.iterations else "limit"
+    steps = (plan or steady_plan(method))(solver, objective)
     try:
-        for controls in itertools.islice((plan or steady_plan(method))(solver, objective), most):
+        reason: StopReason = "converged"
+        for controls in steps:
             history.append(controls)
             objective.append(value := solver.step(*controls))
             if not (counting or math.isfinite(value)):
-                raise InputError(
-                    f"the objective overflowed in iteration {len(objective)}: use a higher "
-                    f"precision than {method.precision}, or a weight nearer the data's scale"
-                )
-            stop = callback and callback(Step(len(objective), value, solver.image))
-            if stop is True or stop is np.True_:
+                raise InputError(_overflow(method, len(objective)))
+            answer = callback and callback(Step(len(objective), value, solver.image))
+            if answer is True or answer is np.True_:
                 reason = "callback"
                 break
-        else:
-            reason = "converged" if len(objective) < most else reason
+            if len(objective) == (method.iterations or ITERATION_LIMIT):
+                reason = "iterations" if method.iterations else "limit"
+                break
     except KeyboardInterrupt:
         reason = "interrupted"
 
-    done = array and array.ledger
+    if reason == "limit":
+        note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
+        method = method.noted(note)
+    each = array and round((array.ledger.cycles - ready) / max(len(objective), 1))
     result = Result(
-        objective=np.array(objective), stop_reason=reason, method=method, **solver.finish()
+        **solver.finish(),
+        objective=np.array(objective),
+        stop_reason=reason,
+        method=method,
+        ledger=array.ledger - before if array and before else None,
+        cycles_per_iteration=each,
     )
-    if array and before and ready and done:
-        cycles = round((done.cycles - ready.cycles) / max(len(objective), 1))
-        result = replace(result, ledger=array.ledger - before, cycles_per_iteration=cycles)
-    if reference and reason != "interrupted":
-        result = _checked(result, reference, history)
-    return result
+    return _checked(result, reference, history) if reference and reason != "interrupted" else result
+
+
+def _overflow(method: Method, iteration: int) -> str:
+    return (
+        f"the objective overflowed in iteration {iteration}: bring the weight and any initial "
+        "image nearer the data's scale" + ", or use precision 64" * (method.precision < 64)
+    )
 
 
 def _checked(result: Result, start: Callable[[], Solver], history: Sequence[Controls]) -> Result:
     try:
-        reference = start()
+        other = start()
         for controls in history:
-            reference.step(*controls)
+            other.step(*controls)
     except KeyboardInterrupt:
         return replace(result, stop_reason="interrupted")
-    return replace(result, check_error=relative_error(result.image, reference.image()))
+    return replace(result, check_error=relative_error(result.image, other.image()))
 
 
 def relative_error(image: Image, truth: Image) -> float:

@@ -1,34 +1,29 @@
-"""How to estimate an image, and what comes back."""
+"""How to estimate an image: the settings that both solvers follow, and what each one offers."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dapsim import display
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.errors import InputError
 from dapsim.settings import unknown
-
-if TYPE_CHECKING:
-    from dapsim import Ledger
 
 Image = NDArray[np.floating[Any]]
 Anneal = Literal["deterministic", "quench", "simulated"]
 Boundary = Literal["free", "periodic"]
 Schedule = Literal["shared", "per-color"]
-StopReason = Literal["converged", "iterations", "limit", "callback", "interrupted"]
 
 WEAK_PENALTIES = ("weak-membrane", "weak-plate")
 PENALTY_NAMES = ("none", *PENALTIES, *WEAK_PENALTIES)
 PRECISIONS = (16, 24, 32, 64)
-MAX_ITERATIONS = 10**7
-FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are reported as 0 when on it
+MAX_ITERATIONS = 10**6
+FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a result when near it
 LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
 
@@ -116,6 +111,11 @@ class Method:
             else PENALTIES.get(self.penalty)
         )
 
+    def noted(self, note: str, **changes: Any) -> Method:
+        """These settings with some changes, and a note for the user."""
+        notes = self.notes if note in self.notes else (*self.notes, note)
+        return replace(self, notes=notes, **changes)
+
     def views(self, count: int) -> list[NDArray[np.intp] | None]:
         """The views of each ordered subset, or one None for all of them."""
         if self.subsets == 1:
@@ -145,45 +145,14 @@ def _check_real(name: str, value: Any, allow_zero: bool) -> None:
         raise InputError(f"{name} is a finite number, {least}, not {value!r}")
 
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """An estimate, how it was reached, and what it cost."""
+class Solver(Protocol):
+    """An estimate in progress, on the array or in the reference."""
 
-    image: Image
-    objective: NDArray[np.float64]  # after each iteration; it rises, up to a constant
-    stop_reason: StopReason
-    method: Method  # with every default filled in
-    ledger: Ledger | None = None  # this run's alone; None from the reference solver
-    cycles_per_iteration: int | None = None  # without loading, set-up and reading the image
-    colors: int | None = None
-    proven_minimal: bool | None = None
-    check_error: float | None = None  # the relative L2 distance from the reference's image
-    lines: Image | None = None  # a weak penalty's line variables, (kinds, rows, cols)
-    betas: NDArray[np.float64] | None = None  # its inverse temperature in each iteration
-    energy: float | None = None  # and its final energy with the broken parabola
+    def step(self, *controls: Any) -> float:
+        """Do one iteration, and give the new image's objective."""
 
-    @property
-    def iterations(self) -> int:
-        return len(self.objective)
+    def image(self) -> Image:
+        """The latest image, at no cost to the machine."""
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was chosen and why, and any warning."""
-        return self.method.notes
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        """What reports and notebooks list beside the image. None marks what does not apply."""
-        settings = self.method.settings()
-        return {
-            **{key: settings.get(key) for key in ("penalty", "weight", "break_cost")},
-            "iterations": self.iterations,
-            "stop reason": self.stop_reason,
-            "cycles per iteration": self.cycles_per_iteration,
-            "colours": self.colors,
-            "cross-check: relative L2 from the reference": self.check_error,
-            "notes": self.notes or None,
-        }
-
-    def _repr_html_(self) -> str:
-        return display.html("result", self.image, self.facts, self.ledger)
+    def finish(self) -> dict[str, Any]:
+        """Read back the image, and give it with any other fields of the `Result`."""

@@ -77,6 +77,7 @@ class Penalty:
     both_ways: bool = False
     permutations: Sequence[Any] | None = None
     name: str = ""
+    newton_steps: int = 8  # in each M-step that has no closed form; a sharp corner in h needs more
     takes_delta: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,6 +87,8 @@ class Penalty:
             raise InputError("a discrepancy is a function h(x, xi) or h(x, xi, delta)")
         object.__setattr__(self, "takes_delta", len(needed) == 3)
         object.__setattr__(self, "name", self.name or getattr(self.h, "__name__", "h"))
+        if not (isinstance(self.newton_steps, int) and 1 <= self.newton_steps <= 1000):
+            raise InputError(f"newton_steps is a whole number to 1,000, not {self.newton_steps!r}")
         if self.shifts is not None and self.permutations is not None:
             raise InputError("give a penalty shifts or permutations, not both")
         if self.shifts is not None:
@@ -141,7 +144,7 @@ PENALTIES = {
         Penalty(good),
         Penalty(itakura_saito, both_ways=True, name="itakura-saito"),
         Penalty(huber),
-        Penalty(log_cosh, name="log-cosh"),
+        Penalty(log_cosh, name="log-cosh", newton_steps=12),
         Penalty(relative_difference, name="relative-difference"),
     )
 }

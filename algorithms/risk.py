@@ -36,6 +36,8 @@ def dispersion(problems: Sequence[Problem]) -> float:
 
     Fourth differences along both axes leave the noise, and of the object only its sharp edges.
     """
+    if not any(problem.counts.any() for problem in problems):
+        return 1.0
     squares, means, quantum = [], [], np.inf
     for problem in problems:
         rough = mean = problem.counts

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,6 @@ from dapsim.algorithms.neighbors import (
     weighted,
 )
 
-NEWTON_STEPS = 6
-
 SiteRule = Callable[[dap.Plane, dap.Plane, dap.Plane], dap.Plane]  # (x, c, b) -> each best x
 
 
@@ -40,7 +39,7 @@ def positive_root(a: dap.Operand, b: dap.Plane, c: dap.Plane) -> dap.Plane:
 
 def wright_omega(z: dap.Plane) -> dap.Plane:
     """The root of `w + log w = z` for z >= 1: a guess good to 1%, and Newton's method."""
-    w = z - 4 * (z - 1) / (z + 7)
+    w = z - 3.9 * (z - 1) / (z + 6.875)
     for _ in range(3 if z.dtype == dap.float64 else 1):
         w = w * ((1 + z - dap.log(w)) / (1 + w))
     return w
@@ -57,6 +56,7 @@ class Roughness:
     delta: dap.Plane | None
     h: penalties.Discrepancy
     both_ways: bool
+    newton_steps: int
 
     def roughness(self, x: dap.Plane) -> dap.Plane:
         """Eq. 7, without the weight."""
@@ -90,25 +90,41 @@ class Roughness:
         return [total(parts) for parts in sums]
 
     def maximize(self, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
-        """Newton's method on g, with `c log x` kept exact, inside a bracket that only shrinks.
+        """Newton's method, inside a bracket that only shrinks.
 
-        The best x lies among the neighbours and the unpenalized c / b.
+        The best x lies among the neighbours and the unpenalized c / b. Where h is nearly straight
+        a step can overshoot. Then the next try is the step from the bracket's other end, or else
+        a neighbour, since h bends most there, or else the middle.
         """
-        least = most = dap.where(b > 0, c / b, x)
-        for link in self.neighbors.links():
-            other = self.neighbors.where(link, self.neighbors.at(link, x), x)
-            least, most = dap.minimum(least, other), dap.maximum(most, other)
-        site, low, high = dap.variable(x), dap.variable(least / 2), dap.variable(most * 2)
-        for _ in dap.loop(NEWTON_STEPS):
-            slope, curvature = self.g(site, x, 1, 2)
-            pull, bend = b + self.weight * slope, self.weight * dap.maximum(curvature, 0)
-            rising = c > site * pull
-            trial = positive_root(bend, pull - bend * site, c)
-            low.set(dap.where(rising, site, low))
-            high.set(dap.where(rising, high, site))
-            inside = dap.where(rising, trial < high, trial > low)
-            site.set(dap.where(inside, trial, (low + high) / 2))
+        around = self.neighbors
+        others = [around.where(link, around.at(link, x), x) for link in around.links()]
+        ends = [x, dap.where(b > 0, c / b, x), *others]
+        least = dap.maximum(reduce(dap.minimum, ends), x * x.dtype.epsilon**2)
+        low, high = dap.variable(least / 2), dap.variable(reduce(dap.maximum, ends) * 2)
+        site, from_low, from_high = dap.variable(x), dap.variable(low), dap.variable(high)
+        for _ in dap.loop(self.newton_steps):
+            rising, step = self._newton(site, x, c, b)
+            step = dap.maximum(step, least)
+            low[rising], from_low[rising] = site, step
+            high[~rising], from_high[~rising] = site, step
+            best = (low + high) / 2
+            for guess in (*others, dap.where(rising, from_high, from_low)):
+                best = dap.where((low < guess) & (guess < high), guess, best)
+            site.set(dap.where(dap.where(rising, step < high, step > low), step, best))
         return self._better(site, x, c, b)
+
+    def _newton(
+        self, site: dap.Plane, x: dap.Plane, c: dap.Plane, b: dap.Plane
+    ) -> tuple[dap.Plane, dap.Plane]:
+        """Whether the best x is above `site`, and a step toward it that keeps `c log x` exact.
+
+        Going down, g's slope is taken as linear in 1 / x, so that a wall at 0 is not jumped.
+        """
+        slope, curvature = self.g(site, x, 1, 2)
+        pull, bend = b + self.weight * slope, self.weight * dap.maximum(curvature, 0)
+        rising, spring = c > site * pull, bend * site
+        up, down = positive_root(bend, pull - spring, c), (c + spring * site) / (pull + spring)
+        return rising, dap.where(rising, up, down)
 
     def _better(self, new: dap.Plane, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
         """Keep x where `new` is worse by more than rounding, so that any h is monotone."""
@@ -210,6 +226,7 @@ def load_roughness(
         array.load(method.delta, dtype, "delta") if penalty.takes_delta and method.delta else None,
         penalty.h,
         penalty.both_ways,
+        penalty.newton_steps,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,15 +14,17 @@ from dapsim.algorithms.annealing import Annealer, annealing_plan
 from dapsim.algorithms.defaults import with_defaults
 from dapsim.algorithms.emission import Tables, image_dtype
 from dapsim.algorithms.gem import Gem
-from dapsim.algorithms.iteration import Callback, Solver, iterate
-from dapsim.algorithms.method import Method, Result
+from dapsim.algorithms.iteration import Callback, iterate
+from dapsim.algorithms.method import Method, Solver
 from dapsim.algorithms.problem import Problem, System, checked_image, nonnegative
+from dapsim.algorithms.result import Result
 from dapsim.algorithms.roughness import load_roughness
 from dapsim.algorithms.weak import load_weak
-from dapsim.machine import Mapping
 from dapsim.settings import unknown
 
 SolverName = Literal["array", "reference"]
+
+MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
 
 
 def reconstruct(
@@ -36,23 +39,25 @@ def reconstruct(
 ) -> Result:
     """Maximise the penalized likelihood. What `method` leaves out is chosen from the data.
 
-    `check` repeats the run in the reference solver and reports the distance. `tables` is an empty
+    `check` repeats the run in the other solver and reports the distance. `tables` is an empty
     dict to pass with each slice of a volume on one array, which then loads their geometry once.
     """
     if solver not in ("array", "reference"):
         raise dap.InputError(unknown("solver", solver, ("array", "reference")))
     method = with_defaults(_fitted(method or Method(), problem), [problem])
     plan = annealing_plan(method) if method.anneals else None
-    if solver == "reference" and not check:
-        return iterate(lambda: _in_reference(problem, method), method, plan=plan, callback=callback)
-    machine = array or dap.Array()
+    if solver == "array":
+        array = array or dap.Array()
+    on_array = partial(_on_array, array, problem, method, tables)
+    in_reference = partial(_in_reference, problem, method)
+    first, second = (on_array, in_reference) if solver == "array" else (in_reference, on_array)
     return iterate(
-        lambda: _on_array(machine, problem, method, tables),
+        first,
         method,
-        array=machine,
+        array=array if solver == "array" else None,
         plan=plan,
         callback=callback,
-        reference=(lambda: _in_reference(problem, method)) if check else None,
+        reference=second if check else None,
     )
 
 
@@ -61,16 +66,22 @@ def estimate(
     method: Method,
     *,
     machine: str | Path | dap.Machine = "dap510",
-    mapping: Mapping = "crinkle",
+    mapping: dap.Mapping = "crinkle",
 ) -> Result:
     """The ledger that `reconstruct` would give for `method.iterations`, with no data."""
-    problem = system if isinstance(system, Problem) else Problem(system, np.ones(system.data_shape))
+    problem = (
+        system if isinstance(system, Problem) else Problem(system, np.zeros(system.data_shape))
+    )
     array = dap.Array(machine, mapping=mapping, engine="count")
-    return reconstruct(problem, method, array=array)
+    result = reconstruct(problem, method, array=array)
+    # A weight chosen from no data means nothing, and changes no cycle.
+    return replace(result, method=replace(method, penalty=result.method.penalty))
 
 
-def _on_array(array: dap.Array, problem: Problem, method: Method, tables: Tables | None) -> Solver:
-    shape = problem.system.image_shape
+def _on_array(
+    array: dap.Array | None, problem: Problem, method: Method, tables: Tables | None
+) -> Solver:
+    array, shape = array or dap.Array(), problem.system.image_shape
     if method.anneals:
         lined = load_weak(array, shape, method)
         return Annealer(Gem(array, problem, method, lined, tables), lined.read_lines)
@@ -92,6 +103,12 @@ def _fitted(method: Method, problem: Problem) -> Method:
     """Refuse settings that do not suit this problem."""
     if method.subsets > (views := len(problem.counts)):
         raise dap.InputError(f"{method.subsets} subsets are more than the {views} views: use fewer")
+    peak = problem.counts.max()
+    if peak and abs(np.log10(peak)) > MAX_DECADES * (8 if method.precision == 64 else 1):
+        raise dap.InputError(
+            f"counts of up to {peak:.3g} are beyond the range of {method.precision}-bit words: "
+            "rescale them" + ", or use precision 64" * (method.precision < 64)
+        )
     if method.initial is None:
         return method
     initial = checked_image(problem.system, nonnegative("the initial image", method.initial))

@@ -38,7 +38,7 @@ from dapsim.language.functions import (
 from dapsim.language.plane import Operand, Plane, where
 from dapsim.language.program import Program, program
 from dapsim.ledger import Ledger
-from dapsim.machine import Machine, load_machine
+from dapsim.machine import Machine, Mapping, load_machine
 from dapsim.profile import Profile
 from dapsim.routes import route
 
@@ -49,6 +49,7 @@ __all__ = [
     "Lazy",
     "Ledger",
     "Machine",
+    "Mapping",
     "MemoryFullError",
     "Operand",
     "Plane",

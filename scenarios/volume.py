@@ -19,8 +19,9 @@ import dapsim as dap
 from dapsim.algorithms.defaults import with_defaults
 from dapsim.algorithms.emission import Tables
 from dapsim.algorithms.iteration import Step
-from dapsim.algorithms.method import Method, Result
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
+from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import SolverName, reconstruct
 from dapsim.machine import Mapping
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides

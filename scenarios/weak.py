@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from dapsim.algorithms.method import Anneal, Boundary, Image, Method, Result
+from dapsim.algorithms.method import Anneal, Boundary, Image, Method
 from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.result import Result
 from dapsim.scenarios.scenario import Row
 from dapsim.scenarios.simulation import Tomography
 

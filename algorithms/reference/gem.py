@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from dapsim.algorithms.coloring import Coloring
-from dapsim.algorithms.method import FLOOR, REACH, Method
+from dapsim.algorithms.method import FLOOR, LEAST_NET, REACH, Method
 from dapsim.algorithms.problem import Floats, Problem, Views
 from dapsim.algorithms.reference.roughness import SiteRule
 from dapsim.algorithms.reference.systems import operator
@@ -66,7 +66,10 @@ class Gem:
         b = np.sum([counts.b for counts in self.subsets], axis=0)
         detected = sum(counts.y.sum() for counts in self.subsets)
         self.floor = FLOOR * (detected or 1) / b.sum()
-        x = detected / b.sum() if method.initial is None else np.asarray(method.initial)
+        net = max(
+            detected - sum(part.background.sum() for part in self.subsets), LEAST_NET * detected
+        )
+        x = net / b.sum() if method.initial is None else np.asarray(method.initial)
         self.x = np.maximum(np.where((b > 0) | (prior is not None), x, 0), self.floor)
         self.mean = self.subsets[0].mean(self.x)
 
@@ -94,7 +97,7 @@ class Gem:
         return self._likelihood
 
     def image(self) -> Floats:
-        return np.where(self.x <= self.floor, 0, self.x)
+        return np.where(self.x <= 2 * self.floor, 0, self.x)
 
     def finish(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"image": self.image()}

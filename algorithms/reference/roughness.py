@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from dapsim.algorithms import penalties
 from dapsim.algorithms.coloring import Coloring, color_lattice, color_permutations
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import Boundary, Method
 from dapsim.algorithms.penalties import Penalty
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.errors import InputError
@@ -105,7 +105,9 @@ class Roughness:
         high = np.full(self.size, max(x.max(), unpenalized.max()))
         for _ in range(BISECTIONS):
             middle = np.sqrt(low * high)
-            rising = c / middle > b + self.weight * slopes(middle)
+            if not np.isfinite(slope := slopes(middle)).all():
+                raise InputError(f"{self.penalty.name} overflows on these pixels: rewrite h")
+            rising = c / middle > b + self.weight * slope
             low, high = np.where(rising, middle, low), np.where(rising, high, middle)
         return np.sqrt(low * high)
 
@@ -172,8 +174,8 @@ _CLOSED_FORMS: dict[tuple[Any, bool], Callable[[Floats, Floats, Around, Floats],
 }
 
 
-def roughness(
-    x: ArrayLike, penalty: str | Penalty, boundary: Any = "free", delta: float | None = None
+def penalty_value(
+    x: ArrayLike, penalty: str | Penalty, boundary: Boundary = "free", delta: float | None = None
 ) -> float:
     """A penalty's value for an image of any dimension. Least squares takes complex values too."""
     method = Method(penalty, boundary=boundary, delta=delta)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from dapsim.algorithms.method import WEAK_PENALTIES, Result
+from dapsim.algorithms.method import WEAK_PENALTIES
 from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.result import Result
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.weak import WeakTomography, draw_lines, figures_of, lines_of, rmse
 

@@ -1,0 +1,58 @@
+"""What comes back from a solver."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dapsim as dap
+from dapsim.algorithms.method import Image, Method
+
+StopReason = Literal["converged", "iterations", "limit", "callback", "interrupted"]
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An estimate, how it was reached, and what it cost."""
+
+    image: Image
+    objective: NDArray[np.float64]  # after each iteration; it rises, up to a constant
+    stop_reason: StopReason
+    method: Method  # with every default filled in
+    ledger: dap.Ledger | None = None  # this run's alone; None from the reference solver
+    cycles_per_iteration: int | None = None  # without loading, set-up and reading the image
+    colors: int | None = None
+    proven_minimal: bool | None = None
+    check_error: float | None = None  # the relative L2 distance from the reference's image
+    lines: Image | None = None  # a weak penalty's line variables, (kinds, rows, cols)
+    betas: NDArray[np.float64] | None = None  # its inverse temperature in each iteration
+    energy: float | None = None  # and its final energy with the broken parabola
+
+    @property
+    def iterations(self) -> int:
+        return len(self.objective)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was chosen and why, and any warning."""
+        return self.method.notes
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What reports and notebooks list beside the image. None marks what does not apply."""
+        settings = self.method.settings()
+        return {
+            **{key: settings.get(key) for key in ("penalty", "weight", "break_cost")},
+            "iterations": self.iterations,
+            "stop reason": self.stop_reason,
+            "cycles per iteration": self.cycles_per_iteration,
+            "colours": self.colors,
+            "cross-check: relative L2 from the reference": self.check_error,
+            "notes": self.notes or None,
+        }
+
+    def _repr_html_(self) -> str:
+        return dap.display.html("result", self.image, self.facts, self.ledger)
