@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from dapsim.fast import layout, runner
 from dapsim.fast.layout import LINE, Buffer
 from dapsim.fast.planner import Plan
 from dapsim.ir import Graph, Type
+
+_plan = lru_cache(maxsize=128)(Plan)  # sweeps and scenarios run one program on many arrays
 
 
 class Held:
@@ -49,7 +51,7 @@ class FastEngine:
         return handle.words.copy()
 
     def prepare(self, graph: Graph) -> FastRunner:
-        return FastRunner(graph, Plan(graph, self.threads))
+        return FastRunner(graph, _plan(graph, self.threads))
 
 
 class FastRunner:
