@@ -22,6 +22,7 @@ COMMANDS: list[str] = [
     # in the order that --help lists them
     "run",
     "reconstruct",
+    "denoise",
     "project",
     "estimate",
     "color",

@@ -1,0 +1,69 @@
+"""Radar in float64, on the penalty's list of edges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dapsim.algorithms.chip import CONTRAST, OVERSHOOT, SMOOTH, Chip
+from dapsim.algorithms.method import Image, Method
+from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.reference.roughness import Roughness
+from dapsim.algorithms.speckle import FAINTEST
+
+
+class ReferenceChip:
+    """One chip's estimate, as a flat vector."""
+
+    def __init__(self, chip: Chip, method: Method) -> None:
+        self._prior = prior = Roughness(chip.z.shape, method, chip.valid)
+        self._valid, self._z, self._x = chip.valid.ravel(), chip.z.ravel(), chip.start.ravel()
+        self._site, self._neighbor = prior.first, prior.second
+        self._floor = chip.noise_floor
+        if method.penalty is CONTRAST:  # it lists each edge once, and acts on x + N0
+            self._site = np.concatenate([prior.first, prior.second])
+            self._neighbor = np.concatenate([prior.second, prior.first])
+            self._floor = 0.0
+        self._included_floor = chip.noise_floor - self._floor
+        self.change = np.inf
+
+    def step(self, *controls: Any) -> float:
+        before, coloring = self._x, self._prior.coloring
+        for color in range(coloring.count):
+            new = self._contrast(before) if self._prior.penalty is CONTRAST else self._divergence()
+            self._x = np.where(self._valid & (coloring.colors.ravel() == color), new, self._x)
+        mean = self._x + self._floor
+        self.change = float(np.sqrt(np.mean(((self._x - before) / mean)[self._valid] ** 2)))
+        ratio = (self._z / mean)[self._valid]
+        return float(np.sum(1 + np.log(ratio) - ratio)) - self._prior.value(self._x)
+
+    def _pull(self, terms: Floats) -> Floats:
+        return self._prior.weight * np.bincount(self._site, terms, self._x.size)
+
+    def _contrast(self, before: Floats) -> Floats:
+        ratio = before[self._site] / before[self._neighbor]
+        s = (ratio - 1) ** 2 / ratio
+        tangent = 1 / (2 + s) ** 2 / np.sqrt(s / (2 + s) + SMOOTH**2)  # of the penalty, in s
+        neighbors = self._x[self._neighbor]
+        a, b = self._pull(tangent / neighbors), self._z + self._pull(tangent * neighbors)
+        best = 2 * b / (1 + np.sqrt(1 + 4 * a * b))
+        growth = np.log(best / self._x)
+        return np.asarray(best * (1 - OVERSHOOT * np.expm1(-abs(growth))) ** np.sign(growth))
+
+    def _divergence(self) -> Floats:
+        x, z, mean = self._x, self._z, self._x + self._floor
+        ratio = x[self._neighbor] / x[self._site]
+        slope = z / mean**2 - 1 / mean + self._pull(ratio - 1 + np.log(ratio))
+        linear, square = 2 * z * x / mean**3 + self._pull(ratio + 1), z * x**2 / mean**4
+        step = 2 * abs(slope) / (linear + np.sqrt(linear**2 + 4 * square * abs(slope)))
+        return np.maximum(x * (1 + (1 + OVERSHOOT) * step) ** np.sign(slope), FAINTEST)
+
+    def image(self) -> Image:
+        scene = np.maximum(self._x - self._included_floor, 0)
+        return np.where(self._valid, scene, np.nan).reshape(self._prior.shape)
+
+    def finish(self) -> dict[str, Any]:
+        coloring = self._prior.coloring
+        colors = {"colors": coloring.count, "proven_minimal": coloring.proven_minimal}
+        return {"image": self.image(), **colors}

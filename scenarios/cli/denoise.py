@@ -1,0 +1,81 @@
+"""`dapsim denoise`: from a speckled radar image to the scene's mean intensity."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.output import Output
+
+
+@options.flattened
+def denoise(
+    image: Annotated[
+        Path, typer.Argument(help="A 2-D image: .npy, .npz, .mat, TIFF, PNG, NIfTI or text.")
+    ],
+    *,
+    kind: Annotated[
+        Literal["complex", "amplitude", "intensity", "db"] | None,
+        options.data(
+            "What its values are.", show_default="complex, or else intensity", case_sensitive=False
+        ),
+    ] = None,
+    no_data: Annotated[
+        float | None,
+        options.data("A fill value, besides NaN and a border of zeros.", metavar="VALUE"),
+    ] = None,
+    noise_floor: Annotated[
+        float,
+        options.physics("The receiver's noise, a linear intensity to subtract.", metavar="N0"),
+    ] = 0.0,
+    penalty: Annotated[
+        str | None,
+        options.method(
+            "contrast, which is unbiased, or O'Sullivan's divergence.",
+            metavar="NAME",
+            show_default="contrast",
+        ),
+    ] = None,
+    weight: options.Weight = None,
+    boundary: options.Boundary = "free",
+    iterations: options.Iterations = None,
+    precision: Annotated[
+        int, options.method("The array's float length: 24, 32 or 64.", metavar="BITS")
+    ] = 32,
+    hardware: options.MachineOptions,
+    tradeoff: Annotated[
+        bool, options.output("Also draw likelihood against penalty, over weights.", "--tradeoff")
+    ] = False,
+    out: options.Out = None,
+    format: options.Formats = None,
+    overwrite: options.Overwrite = False,
+    quiet: options.Quiet = False,
+) -> dict[str, Any]:
+    """Remove speckle from a radar image. The result is linear intensity, NaN where no data are.
+
+    By default the weight comes from the data. Ctrl-C keeps the latest image.
+    """
+    from dapsim.scenarios.cli import denoising
+    from dapsim.scenarios.files import check_formats, read
+
+    formats = check_formats(format)
+    with Output(out, "denoise", overwrite) as output:
+        dataset = read(image)
+        reading = {"kind": kind, "no_data": no_data}
+        model = {"noise_floor": noise_floor, "penalty": penalty, "boundary": boundary}
+        model |= {"precision": precision, "solver": hardware.solver}
+        run = denoising.solve(
+            dataset, quiet, **reading, **model, weight=weight, iterations=iterations,
+            array=hardware.array(), check=hardware.check,
+        )  # fmt: skip
+        if tradeoff:
+            run = denoising.with_curve(run, **model, array=hardware.array())
+        with terminal.uninterrupted():
+            settings = {"image": image, **reading, **model, **vars(hardware)}
+            record = denoising.write(output, run, settings, formats)
+    if not quiet:
+        terminal.summarize(denoising.summary(run) | {"results": output.folder})
+    if run.result.stop_reason == "interrupted":
+        raise KeyboardInterrupt
+    return record
