@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import textwrap
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,7 @@ from dapsim.display import NO_DATA
 DPI = 150
 MONTAGE_SLICES = 144
 MONTAGE_PIXELS = 2400  # along a side
+TITLE_LETTERS = 64
 DARK = 0.02  # of the brightest pixel
 
 STYLE: dict[Any, Any] = {
@@ -55,12 +57,16 @@ def show(
     """Draw an image in grey, with NaN as no-data. A `label` adds a colour bar."""
     gray = matplotlib.colormaps["gray"].with_extremes(bad=NO_DATA)
     drawn = axes.imshow(image, **{"cmap": gray, "interpolation": "nearest", **imshow})
-    axes.set_title(literal(title))
+    axes.set_title(
+        "\n".join(textwrap.fill(line, TITLE_LETTERS) for line in literal(title).split("\n"))
+    )
     if "extent" not in imshow:
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set_visible(False)
     if label is not None:
-        axes.figure.colorbar(drawn, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=label)
+        clipped = np.any(np.greater(image, drawn.get_clim()[1]))
+        bar = axes.inset_axes((1.03, 0, 0.04, 1))
+        axes.figure.colorbar(drawn, cax=bar, label=label, extend="max" if clipped else "neither")
     return drawn
 
 
@@ -115,6 +121,12 @@ def images(
     if values.ndim == 3:
         return montage(values, title, label, **imshow)
     return picture(values, title, label, pixel_size, **imshow)
+
+
+def white_point(activity: NDArray[Any]) -> float:
+    """The brightest value, unless a few hot pixels would leave all the rest dark."""
+    body = activity[activity >= np.nanmean(activity) / 2]
+    return float(min(body.max(), 1.5 * np.quantile(body, 0.99))) or 1.0
 
 
 def sinogram(counts: NDArray[Any], title: str) -> Figure:

@@ -74,7 +74,14 @@ class Volume(Sequence[Problem]):
         if self.attenuation is not None:
             system = replace(system, attenuation=self.attenuation[k])
         per_bin = (self.counts, self.background, self.efficiency)
-        return Problem(system, *(values[:, k] if values.ndim else values for values in per_bin))
+        counts, *model = (values[:, k] if values.ndim else values for values in per_bin)
+        # The far tail of a simulated source is empty in effect, and too faint for short words.
+        faint = 0 <= counts.min() <= counts.max() < self._peak * np.finfo(float).eps
+        return Problem(system, np.zeros_like(counts) if faint else counts, *model)
+
+    @functools.cached_property
+    def _peak(self) -> float:
+        return float(self.counts.max(initial=0, where=self.counts < np.inf))
 
     def check(self) -> None:
         """Refuse now what one of the slices would be refused for later."""
@@ -156,7 +163,8 @@ def reconstruct_volume(
         for k in waiting:
             if stop.is_set():
                 return
-            start = initial[k] if initial is not None and initial[k].any() else None
+            # A slice that an earlier run left empty, or never began, starts uniform.
+            start = initial[k] if initial is not None and (initial[k] > 0).any() else None
             problem, settings = volume[k], replace(method, initial=start)
             if k and not tables and (check or solver == "array"):
                 # One machine loads the geometry once, with slice 0: this copy is off the books.

@@ -93,7 +93,8 @@ def write(
     if settings["slice"] is not None:
         title += f", slice {scan.chosen}"
     caption = f"{title}\n{describe(result.method)}"
-    drawn = {"image": pictures.images(result.image, caption, UNITS, pixel_size, vmin=0)}
+    white = pictures.white_point(result.image)
+    drawn = {"image": pictures.images(result.image, caption, UNITS, pixel_size, vmin=0, vmax=white)}
     if result.lines is not None:
         output.array("lines.npy", result.lines)
         edges = result.lines.max(axis=-3)
@@ -108,7 +109,7 @@ def write(
         output,
         title,
         solved.filmed,
-        description=scan.describe(),
+        description=scan.describe().replace("\n", "; "),
         settings={name: value for name, value in settings.items() if value is not None},
         figures={name: png for name, png in pngs.items() if solved.slices or name != "image"},
         profile=Profile(result.ledger) if result.ledger else None,

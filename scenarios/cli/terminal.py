@@ -59,7 +59,7 @@ def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) 
             f" ({duration(cycles_per_iteration / machine.clock_hz)} an iteration)"
         )
     if overridden := cost_keys(ledger)["overridden_costs"]:
-        rows["overridden costs"] = ", ".join(overridden)
+        rows["overridden costs"] = "\n".join(overridden)
     return rows
 
 

@@ -279,5 +279,5 @@ def _projection_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
         "Centre_of_rotation": "Single_value" if header.center_offset else None,
         "!X_offset": (header.center_offset or 0) * (header.pixel_size or 0) or None,
         "orbit": "Circular",
-        "radius": header.radius,
+        "radius": header.radius or 0,  # STIR insists on the key
     }

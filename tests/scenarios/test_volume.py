@@ -52,7 +52,7 @@ def test_the_cost_does_not_depend_on_the_hosts_cores():
 
 
 def test_all_slices_share_one_default_weight():
-    counts = COUNTS * np.array([0, 1, 1, 5, 20])[:, None]
+    counts = COUNTS * np.array([0, 1e-35, 1, 5, 20])[:, None]
     done = reconstruct_volume(Volume(CAMERA, counts), Method(iterations=2))
     assert len({part.method.weight for part in done.slices.values()}) == 1
     assert np.isfinite(done.whole.image).all()
@@ -70,6 +70,8 @@ def test_ctrl_c_keeps_the_slices_so_far():
     assert [part.stop_reason for part in done.slices.values()] == ["iterations", "interrupted"]
     assert done.whole.stop_reason == "interrupted"
     assert np.isfinite(done.whole.image[:2]).all() and np.isnan(done.whole.image[2:]).all()
+    again = Method("none", iterations=1, initial=done.whole.image)
+    assert np.isfinite(reconstruct_volume(Volume(CAMERA, COUNTS), again).whole.image).all()
 
 
 def test_a_bad_slice_is_refused_before_any_work():
