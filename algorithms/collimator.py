@@ -6,14 +6,16 @@ swept toward the camera together, diffusing as they go, so that far ones spread 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import dapsim as dap
-from dapsim.algorithms.problem import Blur, Floats, Indices
-from dapsim.algorithms.sampling import FILLING_RATE, Sampling, blur_variance, stride_for
+from dapsim.algorithms.problem import Blur, Floats
+from dapsim.algorithms.sampling import Rung, Sampling, blur_variance
 from dapsim.algorithms.shear import Cells, with_rise
 from dapsim.algorithms.views import HeldViews
 
@@ -49,8 +51,8 @@ class Blurring:
     row_bits: tuple[dap.Plane, ...]  # the binary digits of each row's place in its band
     last_band: dap.Plane
     camera_below: dap.Plane
-    rates: dap.Plane  # for each step: one after each knot from the farthest, and then the last few
-    strides: tuple[dap.Plane, ...]  # as routes, each way
+    knot_rates: tuple[dap.Plane, ...]  # for each rung, a stack over the knots from the farthest
+    last_rates: tuple[dap.Plane, ...]
 
     def collector(self, views: int, dtype: dap.DType) -> dap.Variable:
         shape = (self.plan.bands + 1, views, self.plan.sheared_length)
@@ -86,40 +88,32 @@ class Blurring:
 
     @dap.section("blur")
     def forward(self, knots: dap.Plane) -> dap.Plane:
-        lines = dap.variable(_widened(self._from_farthest(knots, 0), self.plan))
-
-        def diffuse(step: dap.Plane) -> None:
-            lines.set(lines + self._curvature(self.rates[step] * lines, step))
-
-        for k in dap.loop(self.plan.bands):
-            diffuse(k)
-            lines += _widened(self._from_farthest(knots, k + 1), self.plan)
-        for k in dap.loop(len(self.plan.last_strides)):
-            diffuse(self.plan.bands + k)
+        plan = self.plan
+        lines = dap.variable(_widened(self._from_farthest(knots, 0), plan))
+        for k in dap.loop(plan.bands):
+            for rung, rates in zip(plan.knot_ladder, self.knot_rates, strict=True):
+                lines += _curvature(rates[k] * lines, rung)
+            lines += _widened(self._from_farthest(knots, k + 1), plan)
+        for rung, rate in zip(plan.last_ladder, self.last_rates, strict=True):
+            lines += _curvature(rate * lines, rung)
         return lines.copy()
 
     @dap.section("blur")
     def back(self, lines: dap.Plane) -> dap.Plane:
-        bands, steps = self.plan.bands, self.rates.shape[0]
+        plan = self.plan
         swept, knots = (self.collector(lines.shape[0], lines.dtype) for _ in range(2))
         blurred = dap.variable(lines)
-
-        def diffuse(step: dap.Plane) -> None:
-            blurred.set(blurred + self.rates[step] * self._curvature(blurred, step))
-
-        for k in dap.loop(steps - bands):
-            diffuse(steps - 1 - k)
-        swept[bands] = _narrowed(blurred, self.plan)
-        for k in dap.loop(bands):
-            diffuse(step := bands - 1 - k)
-            swept[step] = _narrowed(blurred, self.plan)
-        for k in dap.loop(bands + 1):
+        for rung, rate in zip(plan.last_ladder[::-1], self.last_rates[::-1], strict=True):
+            blurred += rate * _curvature(blurred, rung)
+        swept[plan.bands] = _narrowed(blurred, plan)
+        for trip in dap.loop(plan.bands):
+            k = plan.bands - 1 - trip
+            for rung, rates in zip(plan.knot_ladder[::-1], self.knot_rates[::-1], strict=True):
+                blurred += rates[k] * _curvature(blurred, rung)
+            swept[k] = _narrowed(blurred, plan)
+        for k in dap.loop(plan.bands + 1):
             knots[k] = self._from_farthest(swept, k)
         return knots.copy()
-
-    def _curvature(self, lines: dap.Plane, step: dap.Plane) -> dap.Plane:
-        west, east = (lines.move(routes[step]) for routes in self.strides)
-        return west + east - lines * 2
 
     def _from_farthest(self, knots: dap.Plane, k: dap.Plane | int) -> dap.Plane:
         """Each view's knot number k, counted from the far side. It is its own inverse."""
@@ -131,6 +125,11 @@ Collimator = Perfect | Blurring
 
 def _below(plane: dap.Plane, rows: int) -> dap.Plane:
     return plane.neighbor(rows, 0, edges="planar")
+
+
+def _curvature(lines: dap.Plane, rung: Rung) -> dap.Plane:
+    west, east = (lines.neighbor(0, way * rung.stride, edges="planar") for way in (-1, 1))
+    return west + east - lines * 2
 
 
 def _widened(lines: dap.Plane, plan: Sampling) -> dap.Plane:
@@ -147,31 +146,37 @@ def load_collimator(
     if blur is None:
         return Perfect(plan)
     rows = np.arange(plan.bands * plan.band)[:, None]
-    depth = plan.bands + len(plan.last_strides)
-    steps = cache(lambda: _steps(held, blur, plan))
+    variances = cache(lambda: _variances(held, blur, plan))
+    lines = (len(held), plan.line_length)
+    gains = dap.Lazy((plan.bands, *lines), cache(lambda: variances()[:-1] - variances()[1:]))
 
-    def column(values: object, word: dap.DType) -> dap.Plane:
-        return array.load(np.asarray(values), word, "blur tables")
+    def column(values: ArrayLike, word: dap.DType) -> dap.Plane:
+        return array.load(values, word, "blur tables")
 
-    def strides(sign: int) -> dap.Plane:
-        route = dap.route(*sorted((0, sign * plan.longest_stride)))
-        table = dap.Lazy((depth, len(held), 1), lambda: sign * steps()[1])
-        return array.load(table, route, "blur tables")
+    def rates(ladder: tuple[Rung, ...], variance: dap.Lazy) -> tuple[dap.Plane, ...]:
+        tables = (partial(_rate, ladder[: k + 1], variance.make) for k in range(len(ladder)))
+        return tuple(array.load(dap.Lazy(variance.shape, t), dtype, "blur rates") for t in tables)
 
-    rates = dap.Lazy((depth, len(held), plan.line_length), lambda: steps()[0])
     return Blurring(
         plan,
         column(rows % plan.band / plan.band, dtype),
         tuple(column(rows >> bit & 1, dap.boolean) for bit in range(plan.band.bit_length() - 1)),
         column(rows // plan.band == plan.bands - 1, dap.boolean),
         column(held.camera_below, dap.boolean),
-        array.load(rates, dtype, "blur rates"),
-        (strides(-1), strides(1)),
+        rates(plan.knot_ladder, gains),
+        rates(plan.last_ladder, dap.Lazy(lines, lambda: variances()[-1])),
     )
 
 
-def _steps(held: HeldViews, blur: Blur, plan: Sampling) -> tuple[Floats, Indices]:
-    """The rates and strides that give each cell of each knot its variance at the camera."""
+def _rate(ladder: tuple[Rung, ...], variance: Callable[[], ArrayLike]) -> ArrayLike:
+    """The rate of a ladder's top rung."""
+    *lower, top = ladder
+    left = np.asarray(variance()) - sum(rung.room for rung in lower)
+    return left.clip(0, top.room) / (2 * top.stride**2)
+
+
+def _variances(held: HeldViews, blur: Blur, plan: Sampling) -> Floats:
+    """In square cells, for each cell of each knot from the farthest."""
     middle = (plan.size - 1) / 2
     reach = middle * (1 + abs(held.slope))
     across = np.clip(plan.cell_centers, -reach, reach)
@@ -179,11 +184,4 @@ def _steps(held: HeldViews, blur: Blur, plan: Sampling) -> tuple[Floats, Indices
     below = plan.band * np.where(held.camera_below, k, plan.bands - k) - middle
     behind = below / held.cell_width + across * held.cell_width * held.slope
     behind = np.minimum(np.where(held.camera_below, -behind, behind), plan.farthest)
-    variance = blur_variance(held.geometry, blur, behind) / held.cell_width**2
-
-    between = variance[:-1] - variance[1:]
-    last_strides = np.array(plan.last_strides, np.intp).reshape(-1, 1, 1).repeat(len(held), 1)
-    room = 2 * FILLING_RATE * last_strides**2  # the short strides fill up first
-    last = np.clip(variance[-1] - (room.cumsum(0) - room), 0, room)
-    strides = np.concatenate([stride_for(between.max(2, keepdims=True)), last_strides])
-    return np.concatenate([between, last]) / (2 * strides**2), strides
+    return np.asarray(blur_variance(held.geometry, blur, behind) / held.cell_width**2)

@@ -11,16 +11,22 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from dapsim.algorithms.problem import Blur, Floats, Geometry, Indices
+from dapsim.algorithms.problem import Blur, Floats, Geometry
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
-FINEST_BLUR = 2  # pixels of FWHM; the cells themselves hide the errors of a narrower one
-FASTEST_RATE = 1 / 3  # above it, a step would leave a dip
-FILLING_RATE = 0.2  # near 1/6, at which a step has a Gaussian's fourth moment
+FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
+
+
+class Rung(NamedTuple):
+    """A diffusion step, which takes what the rungs before it leave of a variance, up to `room`."""
+
+    stride: int
+    room: float
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,8 @@ class Sampling:
     size: int
     band: int = 0  # rows from one knot to the next, a power of two
     bands: int = 0  # the knots are at rows 0, band, ..., bands * band
-    last_strides: tuple[int, ...] = ()  # of the steps from the nearest knot to the camera
-    longest_stride: int = 0
+    knot_ladder: tuple[Rung, ...] = ()  # from one knot to the next
+    last_ladder: tuple[Rung, ...] = ()  # from the nearest knot to the camera
     farthest: float = 0  # pixels behind the centre, past which the blur grows no more
     spare: int = 0  # more cells at each end of a line, for blur to spread into
 
@@ -58,11 +64,6 @@ def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Flo
     return (blur.width(blur.radius + pixel * behind) / (pixel * FWHM_PER_SIGMA)) ** 2
 
 
-def stride_for(variance: Floats) -> Indices:
-    """The shortest stride with which one step can add this much."""
-    return np.ceil(np.sqrt(np.round(variance / (2 * FASTEST_RATE), 9).clip(1))).astype(np.intp)
-
-
 @lru_cache(maxsize=16)
 def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     size = geometry.size
@@ -76,25 +77,35 @@ def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     while band < size and 2 * band * blur.slope * pixel / cell <= KNOT_GROWTH * narrowest:
         band *= 2
 
-    def variance(behind: float) -> Floats:
-        return np.asarray(blur_variance(geometry, blur, behind) / cell**2)
-
-    # No part of the nearest knot's line is behind the centre. Each stride is short enough for the
-    # steps before it to have smoothed over its gaps.
-    strides, filled = [], 0.0
-    while filled < variance(0):
-        strides.append(max(1, math.isqrt(round(filled / (2 * FILLING_RATE)))))
-        filled += 2 * FILLING_RATE * strides[-1] ** 2
+    def variance(behind: float) -> float:
+        return float(blur_variance(geometry, blur, behind)) / cell**2
 
     farthest = size / math.sqrt(2) + band / cell
-    knot_stride = int(stride_for(variance(farthest) - variance(farthest - band / cell)))
-    reach = size / 2 / cell + 4 * math.sqrt(variance(0))
+    nearest_knot = variance(0)  # no part of its line is behind the centre
     return Sampling(
         size,
         band,
         bands=math.ceil(size / band),
-        last_strides=tuple(strides),
-        longest_stride=max([knot_stride, *strides]),
+        knot_ladder=_quick_ladder(variance(farthest) - variance(farthest - band / cell)),
+        last_ladder=_gaussian_ladder(nearest_knot),
         farthest=farthest,
-        spare=max(0, math.ceil(reach) - size),
+        spare=max(0, math.ceil(size / 2 / cell + 4 * math.sqrt(nearest_knot)) - size),
     )
+
+
+def _quick_ladder(variance: float) -> tuple[Rung, ...]:
+    """Strides that double. Full steps of (1, 2, 1) / 4 make a triangle, which has no gaps."""
+    rungs: list[Rung] = []
+    while sum(rung.room for rung in rungs) < variance:
+        stride = 2 ** len(rungs)
+        rungs.append(Rung(stride, stride**2 / 2))
+    return tuple(rungs)
+
+
+def _gaussian_ladder(variance: float) -> tuple[Rung, ...]:
+    """Steps of (1, 3, 1) / 5, none wider than all before it, whose sum is close to a Gaussian."""
+    rungs: list[Rung] = []
+    while (filled := sum(rung.room for rung in rungs)) < variance:
+        stride = max(1, math.isqrt(round(filled / 0.4)))
+        rungs.append(Rung(stride, 0.4 * stride**2))
+    return tuple(rungs)

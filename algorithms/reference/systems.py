@@ -19,7 +19,7 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.sampling import FILLING_RATE, Sampling, blur_variance, sampling, stride_for
+from dapsim.algorithms.sampling import Rung, Sampling, blur_variance, sampling
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -137,7 +137,7 @@ class _Rays:
             self.survival = np.exp(-path * geometry.millimeters / 10 / np.cos(tilts)[:, None, None])
 
         self.knot_shares = np.ones((1, self.size))
-        self.steps: list[list[_Diffusion]] = [[]]  # those that follow each knot
+        self.steps: list[list[tuple[Floats, int]]] = [[]]  # those that follow each knot
         if system.blur:
             self._plan_blur(geometry, system.blur, tilts[:, None])
 
@@ -154,13 +154,8 @@ class _Rays:
         x = cells - y * np.tan(tilts)
         behind = np.minimum(x * np.sin(tilts) - y * np.cos(tilts), plan.farthest)
         variances = blur_variance(geometry, blur, behind) / np.cos(tilts) ** 2
-        gains = variances[:-1] - variances[1:]
-        self.steps = [[_Diffusion(gain, stride_for(gain.max(axis=1)))] for gain in gains] + [[]]
-        rest = variances[-1]
-        for stride in plan.last_strides:
-            gain = np.minimum(rest, 2 * FILLING_RATE * stride**2)
-            self.steps[-1].append(_Diffusion(gain, np.full(len(gain), stride)))
-            rest = rest - gain
+        self.steps = [_steps(gain, plan.knot_ladder) for gain in variances[:-1] - variances[1:]]
+        self.steps.append(_steps(variances[-1], plan.last_ladder))
 
     def forward(self, image: Floats) -> Floats:
         placed = self._placed(image if self.survival is None else image * self.survival)
@@ -169,15 +164,15 @@ class _Rays:
         lines = np.zeros((len(placed), self.plan.line_length))
         for k, steps in enumerate(self.steps):
             lines += knots[:, k]
-            for step in steps:
-                lines += step.difference(step.rate * lines)
+            for rate, stride in steps:
+                lines += _second_difference(rate * lines, stride)
         return lines
 
     def back(self, lines: Floats) -> Floats:
         knots: list[Floats] = []
         for steps in reversed(self.steps):
-            for step in reversed(steps):
-                lines = lines + step.rate * step.difference(lines)
+            for rate, stride in reversed(steps):
+                lines = lines + rate * _second_difference(lines, stride)
             knots.insert(0, lines)
         cells = self.knot_shares.T @ np.stack(knots, axis=1) if self.plan.bands else lines[:, None]
         pixels = self._sampled(
@@ -197,19 +192,18 @@ class _Rays:
         return np.asarray((1 - self.fraction) * around[..., :-1] + self.fraction * around[..., 1:])
 
 
-class _Diffusion:
-    """One step that adds `variance` to each cell of some lines, each with a stride of its own."""
+def _steps(variance: Floats, ladder: tuple[Rung, ...]) -> list[tuple[Floats, int]]:
+    """The rate and stride of each of the diffusion steps that together add `variance`."""
+    steps = []
+    for stride, room in ladder:
+        taken = np.minimum(variance, room)
+        steps.append((taken / (2 * stride**2), stride))
+        variance = variance - taken
+    return steps
 
-    def __init__(self, variance: Floats, strides: Indices) -> None:
-        self.rate = variance / (2 * strides[:, None] ** 2)
-        self.strides = strides
-        self.reach = int(strides.max())
 
-    def difference(self, lines: Floats) -> Floats:
-        """The second difference, with zeros past the ends."""
-        count, length = lines.shape
-        padded = np.zeros((count, length + 2 * self.reach))
-        padded[:, self.reach : -self.reach] = lines
-        slid = sliding_window_view(padded, length, axis=1)
-        left, right = (slid[np.arange(count), self.reach + way * self.strides] for way in (-1, 1))
-        return np.asarray(left + right - 2 * lines)
+def _second_difference(lines: Floats, stride: int) -> Floats:
+    difference = -2 * lines
+    difference[:, stride:] += lines[:, :-stride]
+    difference[:, :-stride] += lines[:, stride:]
+    return difference

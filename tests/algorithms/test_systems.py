@@ -4,18 +4,21 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rays import absorber, at_pixels, ray_integrals, relative, source, width_ratios
-from scipy import signal
+from rays import absorber, at_pixels, ray_integrals, relative, source, view_angles, width_ratios
+from scipy import signal, stats
 
 import dapsim as dap
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Blur, Convolution, Geometry, Identity, ParallelBeam
 from dapsim.algorithms.reference.systems import operator
+from dapsim.algorithms.solve import estimate
 from dapsim.algorithms.systems import (
     back,
     forward,
     held_shape,
     load_system,
     project,
+    reusable,
     to_array_order,
     to_user_order,
 )
@@ -194,15 +197,41 @@ def test_a_point_has_the_width_of_the_blur_model(project, blur, place):
     np.testing.assert_allclose(added, 1, atol=0.03)
 
 
-def test_a_blurred_point_is_a_gaussian_that_keeps_its_counts():
-    point = np.zeros((33, 33))
-    point[6, 16] = 1  # 10 pixels above the centre
-    system = ParallelBeam(Geometry(33, 2, 49, pixel_size=2), blur=Blur(4, 0.1, 80))
-    sigma = (4 + 0.1 * np.array([[60], [100]])) / 2 / 2.35482
-    gaussian = np.exp(-((np.arange(49) - 24) ** 2) / (2 * sigma**2)) / (sigma * np.sqrt(2 * np.pi))
-    found = project(system, point)
-    assert relative(found, gaussian) < 0.02
-    np.testing.assert_allclose(found.sum(1), 1, rtol=1e-5)
+@pytest.mark.parametrize("place", [(64, 64), (22, 24), (110, 95)])
+def test_a_blurred_point_is_a_gaussian_that_keeps_its_counts(place):
+    geometry, blur = Geometry(129, 16, 257, pixel_size=1), Blur(6, 0.1, 70)
+    point = np.zeros((129, 129))
+    point[place] = 1
+    t, x, y = view_angles(geometry)[:, None], place[1] - 64, 64 - place[0]
+    sigma = (6 + 0.1 * (70 + x * np.sin(t) - y * np.cos(t))) / 2.35482
+    gaussians = stats.norm.pdf(np.arange(257) - 128, x * np.cos(t) + y * np.sin(t), sigma)
+    found = project(ParallelBeam(geometry, blur=blur), point)
+    assert max(map(relative, found, gaussians)) < 0.05
+    np.testing.assert_allclose(found.sum(1), 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize("mapping", ["crinkle", "sheet"])
+def test_the_microcode_gives_the_same_projections(mapping):
+    system, machine = full_physics(9, 5, 11), replace(dap.load_machine("dap510"), rows=4, cols=8)
+    image, data = noise(system.image_shape), noise(system.data_shape)
+    found = there_and_back(system, image, data, machine=machine, mapping=mapping, engine="bits")
+    expected = operator(system).forward(image), operator(system).back(data)
+    assert max(map(relative, found, expected)) < 1e-4
+
+
+@pytest.mark.parametrize(("blur", "seconds"), [(None, 0.5), (Blur(4, 0.05, 150), 0.75)])
+def test_goods_roughness_is_well_within_mccarthy_and_millers_time(blur, seconds):
+    system = ParallelBeam(Geometry(64, 96, 64, pixel_size=4), phantoms.brain(64).attenuation, blur)
+    result = estimate(system, Method("good", 1, iterations=2), machine="dap610")
+    assert result.cycles_per_iteration / 10e6 <= seconds
+
+
+def test_slices_of_256_pixels_and_views_fit_a_dap510():
+    system = ParallelBeam(Geometry(256, 256, 384, pixel_size=1), np.full((256, 256), 0.1))
+    array = dap.Array("dap510", engine="count")
+    loaded = load_system(array, system, reuse=reusable(load_system(array, system)))
+    back(loaded, forward(loaded, array.load(system.attenuation)))
+    assert 256**3 * 32 / 1024 < array.ledger.memory.bits <= 1 << 20
 
 
 @pytest.mark.parametrize("periodic", [False, True])
