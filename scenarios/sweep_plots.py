@@ -31,7 +31,7 @@ def plots(table: Table, title: str) -> Iterator[tuple[str, Figure]]:
     figures = [n for n in columns(table.rows) if n not in names and _numeric(table.rows, n)]
     figures = figures[:MAX_PANELS]
     for setting in settings if figures else []:
-        others = [name for name in dict.fromkeys((*settings, *table.keys)) if name != setting]
+        others = [name for name in (*settings, *_telling_keys(table)) if name != setting]
         cases: dict[str, list[Row]] = {}
         for row in table.rows:
             label = ", ".join(f"{name} {cell(row.get(name))}" for name in others)
@@ -53,6 +53,20 @@ def plots(table: Table, title: str) -> Iterator[tuple[str, Figure]]:
         averaged = "seed" in table.varied and setting != "seed"
         made.suptitle(pictures.literal(title) + (" (mean and range over seeds)" * averaged))
         yield f"sweep-{setting}", made
+
+
+def _telling_keys(table: Table) -> list[str]:
+    """The keys that tell a point's rows apart. One that follows a setting would break each line."""
+
+    def distinct(keys: Sequence[str]) -> int:
+        return len({str([row.get(name) for name in (*table.varied, *keys)]) for row in table.rows})
+
+    kept = list(table.keys)
+    for key in reversed(table.keys):
+        rest = [name for name in kept if name != key]
+        if distinct(rest) == distinct(kept):
+            kept = rest
+    return kept
 
 
 def _draw(axes: Axes, rows: Sequence[Row], cases: dict[str, list[Row]], x: str, y: str) -> None:

@@ -111,6 +111,7 @@ def run_on_cluster(points: Mapping[str, Point], scheduler: str) -> Replies:
             except Exception as error:
                 reply = _failure(error)
             yield names[future], reply
+            future.release()  # or the cluster would compute it again if its worker left
 
 
 class _Worker:

@@ -129,10 +129,12 @@ def _write(output: Output, title: str, settings: dict[str, Any], table: "Table")
 
 def _print(table: "Table", points: int, folder: Path) -> None:
     rows = [{k: v for k, v in row.items() if k != "title"} for row in table.rows[:SHOWN_ROWS]]
-    print(display.table_text(rows), end="\n\n")
+    if rows:
+        print(display.table_text(rows), end="\n\n")
     terminal.summarize(
         {
-            "points": f"{points:,}, of which {table.resumed:,} had finished before",
+            "points": f"{points:,}"
+            + f" ({table.resumed:,} had finished before)" * bool(table.resumed),
             "table": f"{folder / 'sweep.csv'} ({len(table.rows):,} rows)",
             "report": folder / "report.html",
         }

@@ -1,6 +1,7 @@
 """`dapsim timeline`."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -47,7 +48,7 @@ def timeline(
         settings |= {"jobs": jobs, "shown_bytes": shown_bytes, **system}
         settings["link_bytes_per_second"] = machine.host_link_bytes_per_second
         output.figure("timeline.png", found.plot())
-        output.json("trace.json", found.chrome_trace())
+        output.text("trace.json", json.dumps(found.chrome_trace()))  # one line: it can be long
         write_report(output, f"Timeline of {source}", settings=settings, timeline=found)
         record = output.finish(settings, **found.to_dict())
     if not quiet:

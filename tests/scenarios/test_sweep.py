@@ -230,7 +230,8 @@ def test_plots_average_over_seeds_with_a_line_for_each_case():
         for seed in (0, 2)
         for k, name in enumerate(("a", "$b"), 1)
     ]
-    [(name, figure)] = plots(Table(rows, [], ("weight", "seed"), ("penalty",), 0), "$x^")
+    rows = [row | {"double": 2 * row["weight"]} for row in rows]
+    [(name, figure)] = plots(Table(rows, [], ("weight", "seed"), ("penalty", "double"), 0), "$x^")
     [axes] = figure.axes
     assert (name, axes.get_xscale()) == ("sweep-weight", "log")
     drawn = [line.get_xydata().tolist() for line in axes.lines]
