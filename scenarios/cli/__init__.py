@@ -26,6 +26,7 @@ COMMANDS: list[str] = [
     "project",
     "estimate",
     "color",
+    "costs",
     "profile",
     "timeline",
     "sweep",

@@ -1,5 +1,6 @@
 """`dapsim reconstruct`, `project` and `estimate`, as a user runs them."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 import scipy.io
 import scipy.ndimage
 import tifffile
+import typer
 from PIL import Image
 from scans import dicom, interfile
 
@@ -253,6 +255,14 @@ def test_bad_input_gets_one_short_line(capsys, line, message):
 def test_public_files_that_are_refused(shared_data, capsys, name, message):
     assert cli.main(["reconstruct", str(shared_data / name)]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["reconstruct", "project", "estimate"])
+def test_the_manual_has_every_option(name):
+    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    for parameter in typer.main.get_command(cli.application()).commands[name].params:
+        if (option := parameter.opts[0]).startswith("--"):
+            assert re.search(f"`{option}[ `]", manual), option
 
 
 def test_help_loads_nothing_heavy():
