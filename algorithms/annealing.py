@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from dapsim.algorithms.iteration import Controls, Plan
 from dapsim.algorithms.method import Image, Method, Solver
+from dapsim.algorithms.weak_models import Term
 from dapsim.errors import InputError
 
 SWEEPS = 1000  # of simulated annealing, unless the number of iterations is given
@@ -26,19 +27,35 @@ class Em(Solver, Protocol):
     def likelihood(self) -> float: ...
 
 
-class Annealer:
-    """GEM with a weak prior. It adds the line variables and the energy to the result."""
+class WeakPrior(Protocol):
+    @property
+    def terms(self) -> tuple[Term, ...]: ...
 
-    def __init__(self, em: Em, read_lines: Callable[[Any, float], tuple[Image, float]]) -> None:
-        self.em, self.read_lines = em, read_lines
+    def read_lines(self, x: Any, beta: float) -> tuple[Image, float]:
+        """The line variables' means, and the penalty with the broken parabola."""
+
+
+class Annealer:
+    """GEM with a weak prior. It adds the line variables and the energy to the result.
+
+    Its objective is minus the free energy: the deviance, and for each line
+    `-log(mean(exp(-beta weight d), exp(-beta break_cost))) / beta`. With the mean, and not the sum,
+    the free energy also falls as beta rises.
+    """
+
+    def __init__(self, em: Em, prior: WeakPrior, method: Method) -> None:
+        assert method.break_cost
+        self.em, self.prior, self.break_cost = em, prior, method.break_cost
+        self.line_count = len(prior.terms) * math.prod(em.x.shape)
         self.betas: list[float] = []
-        self.deviance = math.nan
+        self.energy = self.fall = self.deviance = math.nan
 
     def step(self, beta: float, *draw: int) -> float:
-        objective = self.em.step(beta, *draw)
-        self.deviance = -self.em.likelihood()
+        energy = -self.em.step(beta, *draw)  # above that of a flat image, at this beta
+        self.energy, self.fall, self.deviance = energy, self.energy - energy, -self.em.likelihood()
         self.betas.append(beta)
-        return objective
+        flat = -math.log1p(math.expm1(-beta * self.break_cost) / 2) / beta
+        return -(energy + self.line_count * flat)
 
     def image(self) -> Image:
         return self.em.image()
@@ -46,7 +63,7 @@ class Annealer:
     def finish(self) -> dict[str, Any]:
         fields = self.em.finish()
         if self.betas:
-            lines, penalty = self.read_lines(self.em.x, self.betas[-1])
+            lines, penalty = self.prior.read_lines(self.em.x, self.betas[-1])
             fields.update(lines=lines, betas=np.array(self.betas), energy=self.deviance + penalty)
         return fields
 
@@ -74,8 +91,7 @@ def annealing_plan(method: Method) -> Plan:
         def descend(beta: float, most: int | None = None) -> Iterator[Controls]:
             for done in itertools.islice(itertools.count(1), most):
                 yield (beta,)
-                negligible = method.beta_tolerance * annealer.deviance
-                if done > 1 and objective[-1] - objective[-2] <= negligible:
+                if done > 1 and annealer.fall <= method.beta_tolerance * annealer.deviance:
                     return
 
         total = method.iterations

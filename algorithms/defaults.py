@@ -92,8 +92,8 @@ def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
     end = end or max(COLD / method.break_cost, start or 0)
     if method.anneal == "quench":
         start = end
-    elif start is None and method.anneal == "simulated":
-        start = FREEZING / method.break_cost
+    elif method.anneal == "simulated":
+        start = start or FREEZING / method.break_cost
     elif start is None:
         start = HOT / method.break_cost
         shifts = PENALTIES["quadratic"].shifts_on(problems[0].system.image_shape, method.periodic)
@@ -101,7 +101,9 @@ def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
         levels = [s.level for p in problems if (s := risk.spectrum(p, shifts, dispersion))]
         strain = start * method.weight * max(levels, default=0) ** 2
         start /= 2 ** math.ceil(math.log2(max(strain / HOT_STRAIN, 1)))
-    return replace(method, beta_start=min(start, end), beta_end=end)
+    method = replace(method, beta_start=min(start, end), beta_end=end)
+    note = "simulated annealing is noisy, and rounding can turn its path from the reference's"
+    return method.noted(note) if method.anneal == "simulated" else method
 
 
 def _curvature(penalty: Penalty, level: float, delta: float | None) -> float:

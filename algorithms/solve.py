@@ -84,7 +84,7 @@ def _on_array(
     array, shape = array or dap.Array(), problem.system.image_shape
     if method.anneals:
         lined = load_weak(array, shape, method)
-        return Annealer(Gem(array, problem, method, lined, tables), lined.read_lines)
+        return Annealer(Gem(array, problem, method, lined, tables), lined, method)
     prior = load_roughness(array, shape, method, image_dtype(method)) if method.weight else None
     return Gem(array, problem, method, prior, tables)
 
@@ -94,7 +94,7 @@ def _in_reference(problem: Problem, method: Method) -> Solver:
 
     if method.anneals:
         lined = weak.Weak(problem.system.image_shape, method)
-        return Annealer(gem.Gem(problem, method, lined), lined.read_lines)
+        return Annealer(gem.Gem(problem, method, lined), lined, method)
     prior = roughness.Roughness(problem.system.image_shape, method) if method.weight else None
     return gem.Gem(problem, method, prior)
 
@@ -103,15 +103,20 @@ def _fitted(method: Method, problem: Problem) -> Method:
     """Refuse settings that do not suit this problem."""
     if method.subsets > (views := len(problem.counts)):
         raise dap.InputError(f"{method.subsets} subsets are more than the {views} views: use fewer")
-    peak = problem.counts.max()
-    if peak and abs(np.log10(peak)) > MAX_DECADES * (8 if method.precision == 64 else 1):
-        raise dap.InputError(
-            f"counts of up to {peak:.3g} are beyond the range of {method.precision}-bit words: "
-            "rescale them" + ", or use precision 64" * (method.precision < 64)
-        )
+    _check_range("the largest count", problem.counts.max(), MAX_DECADES, method.precision)
+    _check_range("the weight", method.weight or 0, 3 * MAX_DECADES, method.precision)
     if method.initial is None:
         return method
-    initial = checked_image(problem.system, nonnegative("the initial image", method.initial))
+    initial = nonnegative("the initial image", method.initial)
+    if not initial.shape:
+        initial = np.full(problem.system.image_shape, initial)
+    initial = checked_image(problem.system, initial)
     if not initial.any():
         raise dap.InputError("EM cannot leave an initial image of zeros: give a positive one")
     return replace(method, initial=initial)
+
+
+def _check_range(what: str, value: float, decades: int, precision: int) -> None:
+    if value and abs(np.log10(value)) > decades * (8 if precision == 64 else 1):
+        remedy = "rescale the counts" + ", or use precision 64" * (precision < 64)
+        raise dap.InputError(f"{what}, {value:.3g}, is out of range for {precision} bits: {remedy}")

@@ -42,16 +42,22 @@ class Weak:
     seed: dap.Plane
 
     def value(self, x: dap.Plane, beta: dap.Plane, draw: dap.Plane | None = None) -> dap.Plane:
-        """The free energy, `-log(mean(exp(-beta weight d), exp(-beta break_cost))) / beta` summed.
+        """The free energy, less that of a flat image, which could swamp it in a short word.
 
-        With the mean, and not the sum, it also falls as beta rises.
+        For each line that is `-log(p exp(-u) + 1 - p) / beta`, where `u = beta weight d` and p is
+        the chance that a line with d = 0 is whole.
         """
+        p = 1 / (1 + _decay(beta * self.break_cost))
+        second = p * (1 - p) / 2
+        third = second * (1 - 2 * p) * (1 / 3)
+        small = (96 * x.dtype.epsilon) ** (1 / 3)  # below it, the series' next term is rounding
         energies = []
         for term in self.terms:
             strain = self._strain(term, x)
-            softening = _softening(beta * abs(strain - self.break_cost)) * (1 / beta)
-            energy = dap.minimum(strain, self.break_cost) + softening
-            energies.append(self._where_present(term, energy))
+            u = beta * strain
+            corner = dap.log(p * (1 + _decay(beta * abs(strain - self.break_cost))))
+            rounded = dap.minimum(strain, self.break_cost) - corner * (1 / beta)
+            energies.append(dap.where(u < small, strain * (p - u * (second - u * third)), rounded))
         return wide_sum(total(energies))
 
     def rule(self, x: dap.Plane, beta: dap.Plane, draw: dap.Plane | None = None) -> SiteRule:
@@ -150,12 +156,8 @@ def _combine(taps: Iterable[tuple[int, dap.Plane]]) -> dap.Plane:
     return result
 
 
-def _softening(t: dap.Plane) -> dap.Plane:
-    """`-log((1 + exp(-t)) / 2)` for t >= 0; by its series where the logarithm would lose digits."""
-    t = dap.minimum(t, MAX_LOG_ODDS)
-    series = t * (0.5 - t * (0.125 - t * t * (1 / 192)))
-    small = t < (1440 * t.dtype.epsilon) ** 0.2  # where the next term, t^6 / 2880, is rounding
-    return dap.where(small, series, -dap.log((1 + dap.exp(-t)) / 2))
+def _decay(t: dap.Plane) -> dap.Plane:
+    return dap.exp(-dap.minimum(t, MAX_LOG_ODDS))
 
 
 def load_weak(array: dap.Array, shape: tuple[int, int], method: Method) -> Weak:

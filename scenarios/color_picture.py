@@ -1,5 +1,7 @@
 """A drawing of a colouring."""
 
+from typing import Any
+
 import matplotlib
 import numpy as np
 from matplotlib.colors import ListedColormap
@@ -29,9 +31,10 @@ def color_picture(coloring: Coloring, boundary: str) -> Figure:
     height = width * min(rows / cols, 1.2) + 1.7
     figure, axes = pictures.figure(1, planes, size=(max(width * planes, 6) + 0.8, height))
     extent = (first[2] - 0.5, first[2] + cols - 0.5, first[1] + rows - 0.5, first[1] - 0.5)
-    scale = {"cmap": palette, "vmin": -0.5, "vmax": coloring.count - 0.5, "extent": extent}
+    scale: dict[str, Any] = {"cmap": palette, "vmin": -0.5, "vmax": coloring.count - 0.5}
     for number, (panel, plane) in enumerate(zip(axes[0], corner, strict=True), first[0]):
-        drawn = pictures.show(panel, plane, f"plane {number}" if len(shape) == 3 else "", **scale)
+        title = f"plane {number}" if len(shape) == 3 else ""
+        drawn = pictures.show(panel, plane, title, extent=extent, **scale)
         panel.locator_params(integer=True, min_n_ticks=1)
         panel.set(xlabel="column", ylabel="row")
         if len(shape) == 1:

@@ -27,8 +27,8 @@ class Weak:
         self.shape, self.method = shape, method
         self.weight, self.break_cost = method.weight, method.break_cost
         self.coloring = color_terms(method, shape)
-        terms = terms_of(method, shape)
-        blocks = [[_matrices(d, shape, method.periodic) for d in term] for term in terms]
+        self.terms = terms_of(method, shape)
+        blocks = [[_matrices(d, shape, method.periodic) for d in term] for term in self.terms]
         self.differences = sparse.vstack([rows for term in blocks for rows, _ in term], "csr")
         gathers = [sparse.hstack([gather for _, gather in term]) for term in blocks]
         self.gather = sparse.block_diag(gathers, "csr")
@@ -42,9 +42,11 @@ class Weak:
         return np.clip(beta * (self.strain(x) - self.break_cost), -MAX_LOG_ODDS, MAX_LOG_ODDS)
 
     def value(self, x: Floats, beta: float, draw: int | None = None) -> float:
-        strain = self.strain(x)[self.present]
-        softening = -np.log1p(np.expm1(-beta * abs(strain - self.break_cost)) / 2) / beta
-        return float(np.sum(np.minimum(strain, self.break_cost) + softening))
+        """The free energy, less that of a flat image."""
+        u, a = beta * self.strain(x), beta * self.break_cost
+        near = np.log1p(special.expit(a) * np.expm1(-np.minimum(u, 1)))
+        far = np.logaddexp(-u, -a) - np.logaddexp(0, -a)
+        return -float(np.sum(np.where(u < 1, near, far))) / beta
 
     def read_lines(self, x: Floats, beta: float) -> tuple[Floats, float]:
         lines = self.present * special.expit(self.log_odds(x, beta))
@@ -53,7 +55,7 @@ class Weak:
     def rule(self, x: Floats, beta: float, draw: int | None = None) -> SiteRule:
         whole = special.expit(-self.log_odds(x, beta))
         if draw is not None:
-            whole = self._uniforms(draw, LINE_STREAM).ravel()[: whole.size] < whole
+            whole = 1.0 * (self._uniforms(draw, LINE_STREAM).ravel()[: whole.size] < whole)
             chances = self._uniforms(draw, PIXEL_STREAM)
         springs = self.gather.T @ (self.weight * whole)
         stiffness = (self.squares.T @ springs).reshape(self.shape)
@@ -83,7 +85,7 @@ def _matrices(
     pixels = np.ravel_multi_index(tuple(places[:, :, sites]), shape, mode="wrap")
     identity = sparse.eye_array(inside.size, format="csr")
     rows = sum(k * identity[each] for k, each in zip(coefficients, pixels, strict=True))
-    return rows, difference.times * identity[sites].T
+    return sparse.csr_array(rows), sparse.csr_array(difference.times * identity[sites].T)
 
 
 def _metropolis(

@@ -51,7 +51,7 @@ def test_energies_and_lines_follow_the_formulas(shape, penalty, boundary, solver
     result = reconstruct(problem, at_beta(beta, penalty, 3, boundary=boundary), solver=solver)
     d = terms(penalty, result.image.astype(float), boundary == "periodic")
     deviance = special.kl_div(problem.counts, result.image).sum()
-    free = np.nansum(-np.log((np.exp(-beta * d) + np.exp(-beta * 0.5)) / 2) / beta)
+    free = np.sum(-np.log((np.exp(-beta * np.nan_to_num(d)) + np.exp(-beta * 0.5)) / 2) / beta)
     assert -result.objective[-1] == pytest.approx(deviance + free, rel=1e-5, abs=1e-5)
     broken = np.nansum(np.minimum(d, 0.5))
     assert result.energy == pytest.approx(deviance + broken, rel=1e-5, abs=1e-5)
@@ -120,6 +120,13 @@ def test_the_default_schedule_follows_the_scale(scan, scale):
     expected = reconstruct(scan, lee())
     assert result.betas * scale == pytest.approx(expected.betas)
     assert result.image / scale == pytest.approx(expected.image, abs=1e-3)
+
+
+def test_lines_too_dear_to_break_leave_the_quadratic_penalty(scan):
+    weak = reconstruct(scan, lee(break_cost=1e12, beta_tolerance=1e-6))
+    assert weak.lines.max() < 0.001
+    smooth = reconstruct(scan, Method("quadratic", 1)).image
+    assert np.linalg.norm(weak.image - smooth) < 0.002 * np.linalg.norm(smooth)
 
 
 def test_bright_pixels_get_a_hotter_start(scan):

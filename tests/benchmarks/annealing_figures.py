@@ -1,0 +1,89 @@
+"""Prints the figures of docs/annealing.md. With `--time`, the time of an iteration instead."""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from dapsim.algorithms.method import WEAK_PENALTIES, Method
+from dapsim.algorithms.solve import reconstruct
+from dapsim.scenarios.scenario import load_scenario
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+from weak_formulas import gibbs_frequencies
+
+CASES = [("weak-membrane", "piecewise"), ("weak-plate", "piecewise"), ("weak-plate", "ramp")]
+
+
+def rows(**changes):
+    return load_scenario("annealing", **changes).run().rows
+
+
+def span(values, form):
+    return f"{np.min(values):{form}} to {np.max(values):{form}}"
+
+
+def starts():
+    print("\nFive seeds: RMSE | spread over starts | iterations | quench / annealing | its spread")
+    for penalty, phantom in CASES:
+        changes = {"penalty": penalty, "phantom": phantom, "anneals": ["deterministic", "quench"]}
+        found = [rows(seed=seed, **changes) for seed in range(5)]
+        annealed, quenched = np.hsplit(np.array([[r["rmse"] for r in f] for f in found]), 2)
+        print(
+            f"{penalty}, {phantom}",
+            span(annealed, ".2f"),
+            f"{np.max(annealed.max(1) / annealed.min(1) - 1):.1%}",
+            span([[r["iterations"] for r in f[:3]] for f in found], "d"),
+            span(quenched.mean(1) / annealed.mean(1), ".1f"),
+            span(quenched, ".2f"),
+            sep=" | ",
+        )
+
+
+def samplers():
+    print("\nFrom the constant start: energy | RMSE | iterations | billions of cycles")
+    sampled = {"anneals": "simulated"}
+    for penalty in WEAK_PENALTIES:
+        for changes in (
+            {"anneals": "deterministic"},
+            {"anneals": "deterministic", "iterations": 10_000},
+            {"anneals": "quench"},
+            sampled,
+            sampled | {"beta_start": None},
+            sampled | {"beta_start": None, "iterations": 10_000},
+        ):
+            [r] = rows(penalty=penalty, starts="constant", **changes)
+            figures = f"{r['energy']:,.0f} | {r['rmse']:.2f} | {r['iterations']:,}"
+            print(penalty, changes, f"{figures} | {r['cycles'] / 1e9:.1f}", sep=" | ")
+    cool = rows(beta_start=None, **sampled)
+    print("the default sampler from each start:", [f"{r['rmse']:.2f}" for r in cool])
+
+
+def gibbs():
+    print("\nTotal variation from the Gibbs distribution on 2x2 pixels")
+    for penalty in WEAK_PENALTIES:
+        sampled, exact, _ = gibbs_frequencies(penalty, [[0, 2], [2, 4]], 400_000)
+        print(f"{penalty}: {abs(sampled - exact).sum() / 2:.4f}")
+
+
+def speed():
+    print("\nAn iteration at 128x128: seconds | over ML-EM's | cycles over ML-EM's")
+    _, problem = load_scenario("annealing", size=128, views=128, bins=192).settings.simulate()
+    seconds, cycles = dict.fromkeys(("none", *WEAK_PENALTIES), np.inf), {}
+    for penalty in [*seconds] * 3:
+        clock = []
+        method = Method(penalty, None if penalty == "none" else 1, iterations=300)
+        result = reconstruct(
+            problem, method, callback=lambda _, c=clock: c.append(time.perf_counter())
+        )
+        seconds[penalty] = min(seconds[penalty], np.median(np.diff(clock)))
+        cycles[penalty] = result.cycles_per_iteration
+    for name, taken in seconds.items():
+        ratios = f"{taken / seconds['none']:.2f} | {cycles[name] / cycles['none']:.2f}"
+        print(f"{name} | {taken:.2e} | {ratios}")
+
+
+if __name__ == "__main__":
+    for part in [speed] if "--time" in sys.argv else [starts, samplers, gibbs]:
+        part()
