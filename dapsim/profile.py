@@ -104,8 +104,8 @@ class Profile:
                 f"PEs: {total.useful:.1%} useful, {total.occupied - total.useful:.1%} masked off, "
                 f"{max(1 - total.occupied, 0):.1%} on padding"
             )
-        overridden = ledger.by(lambda account: (account.operation, account.overridden))
-        lines += [f"{name} is overridden: {source}" for name, source in overridden if source]
+        overridden = ledger.by(lambda account: account.overridden)
+        lines += [f"overridden: {entry}" for entry in overridden if entry]
         return lines
 
     @property

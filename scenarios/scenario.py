@@ -143,16 +143,21 @@ class Scenario:
         return self.from_dict(self.name, self.experiment, self.to_dict()["values"] | changes)
 
     def parse(self, key: str, text: str) -> Any:
-        """A setting's value as typed on a command line: TOML, but text needs no quotes."""
+        """A setting's value as typed on a command line: TOML, with no need for quotes."""
         known = type(self.settings).model_fields
         if key not in known:
             raise InputError(f"{self.name}: {unknown('setting', key, known)}")
-        if known[key].annotation is str:
-            return text
-        try:
-            return tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            return text
+        wanted = known[key].annotation
+        if get_origin(wanted) is tuple:
+            return [_typed(item.strip()) for item in text.strip("[]").split(",") if item.strip()]
+        return text if wanted is str else _typed(text)
+
+
+def _typed(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
 
 
 def bundled_files() -> dict[str, Path]:

@@ -112,9 +112,12 @@ class Sweep:
             key: f"{key}_used"
             for settings, row in found
             for key in settings
-            if row.get(key, settings[key]) != settings[key]
+            if row.get(key) not in (None, settings[key])
         }
-        rows = [given | {renamed.get(k, k): v for k, v in row.items()} for given, row in found]
+        rows = [
+            given | {renamed.get(k, k): v for k, v in row.items() if k in renamed or k not in given}
+            for given, row in found
+        ]
         cases = dict.fromkeys(renamed.get(key, key) for key in keys)
         return Table(rows, failures, self.varied, tuple(cases), resumed)
 

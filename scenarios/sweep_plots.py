@@ -29,7 +29,8 @@ def plots(table: Table, title: str) -> Iterator[tuple[str, Figure]]:
     settings = [name for name in table.varied if name != "seed"] or ["seed"]
     names = {*table.varied, *table.keys}
     figures = [n for n in columns(table.rows) if n not in names and _numeric(table.rows, n)]
-    figures = figures[:MAX_PANELS]
+    changing = [name for name in figures if len({row.get(name) for row in table.rows}) > 1]
+    figures = (changing or figures)[:MAX_PANELS]
     for setting in settings if figures else []:
         others = [name for name in (*settings, *_telling_keys(table)) if name != setting]
         cases: dict[str, list[Row]] = {}

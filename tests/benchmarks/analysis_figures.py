@@ -12,7 +12,7 @@ from dapsim.scenarios.scenario import load_scenario
 from dapsim.scenarios.sweep import Sweep
 
 
-def sweep_speedup(points=48):
+def sweep_speedup(points=96):
     """The seconds with one worker and with two. Each starts with an empty cache of its own."""
     scenario = load_scenario(
         "bias-variance",

@@ -90,7 +90,8 @@ def test_overridden_costs_are_named_with_their_source():
     machine = dap.Machine("mine", overrides=(Override("float32.mul", 7, "a data sheet"),))
     array = dap.Array(machine, engine="count")
     work(array.load(np.ones((4, 4))), array.load(np.ones((4, 4), bool)))
-    assert "float32.mul is overridden: a data sheet" in str(Profile(array.ledger))
+    line = Profile(array.ledger).headlines[-1]
+    assert all(part in line for part in ("overridden", "float32.mul", "a data sheet"))
 
 
 def test_an_idle_array_has_a_profile_too():

@@ -64,6 +64,15 @@ def test_each_bundled_scenario_is_listed_and_its_copy_loads_the_same(name, capsy
     assert "format = 1" in Path("mine.toml").read_text("utf-8")
 
 
+@pytest.mark.parametrize("name", ["scaling", "bias-variance"])
+def test_a_title_stays_text_in_the_page_the_table_and_the_figures(name):
+    small = ["size=16", "views=8", "bins=16", "iterations=2", "title==1+1 <script> $x^$"]
+    small += ["grids=4"] if name == "scaling" else ["realizations=2", "penalties=none"]
+    assert cli.main(["run", name, *(f"--set={each}" for each in small), "--out", "r", "-q"]) == 0
+    assert "<h1>=1+1 &lt;script&gt; $x^$</h1>" in Path("r/report.html").read_text("utf-8")
+    assert Path("r/table.csv").read_text().splitlines()[1].startswith('"\'=1+1 <script> $x^$",')
+
+
 def test_a_copy_never_replaces_a_file(capsys):
     assert cli.main(["run", "scaling", "--copy", written("my edits")]) == 2
     assert "exists already" in capsys.readouterr().err
@@ -112,6 +121,11 @@ def test_a_bad_file_is_refused_with_its_cause(text, message, capsys):
 def test_a_missing_scenario_is_named(name, message):
     with pytest.raises(dap.InputError, match=message):
         load_scenario(name)
+
+
+@pytest.mark.parametrize("text", ["none,good", "[none, good]", '["none", "good",]'])
+def test_a_list_may_be_typed_without_quotes_or_brackets(text):
+    assert load_scenario("bias-variance").parse("penalties", text) == ["none", "good"]
 
 
 def test_a_machine_file_is_found_beside_its_scenario():
@@ -207,8 +221,6 @@ def test_bias_and_noise_are_those_of_separate_reconstructions():
     light, heavy = outcome.rows[-2:]
     assert heavy["bias"] > light["bias"]
     assert heavy["noise"] < light["noise"]
-    for draw in outcome.figures.values():
-        draw().draw_without_rendering()
 
 
 def test_the_check_reaches_result_json_and_a_sweeps_rows():

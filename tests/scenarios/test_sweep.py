@@ -210,6 +210,16 @@ def test_a_bad_sweep_is_refused_before_any_point_runs(options, message, capsys):
     assert not started()
 
 
+def test_a_column_that_shares_a_settings_name_does_not_hide_it():
+    small = {"size": 16, "views": 8, "realizations": 2, "iterations": 3, "solver": "reference"}
+    plan = Sweep(
+        load_scenario("bias-variance", **small, penalties=["none", "good"], factors=3),
+        {"weight": [2]},
+    )
+    rows = plan.run().rows
+    assert [(row["weight"], row["weight_used"]) for row in rows] == [(2, None), (2, 6)]
+
+
 def test_a_sweep_of_nothing_is_refused():
     with pytest.raises(InputError, match="needs values"):
         Sweep(load_scenario("program.py"), {})
