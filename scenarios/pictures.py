@@ -93,7 +93,7 @@ def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figu
     stride = math.ceil(across * max(shown.shape[1:]) / MONTAGE_PIXELS)
     shown = shown[:, ::stride, ::stride]
     _, rows, cols = shown.shape
-    tiles = np.ma.masked_all((down * across, rows, cols), np.float32)
+    tiles = np.full((down * across, rows, cols), np.nan, np.float32)
     tiles[: len(numbers)] = shown
     sheet = tiles.reshape(down, across, rows, cols).swapaxes(1, 2).reshape(down * rows, -1)
     made, axes = figure(size=(9.8, 8.2 * down / across + 0.5))

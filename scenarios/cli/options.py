@@ -178,10 +178,6 @@ class MethodOptions:
         float | None,
         annealing("Beta moves on when the energy falls by this share of the deviance."),
     ] = None
-    beta_tolerance: Annotated[
-        float | None,
-        annealing("Move on when the energy falls by under this share of the deviance."),
-    ] = None
     seed: Annotated[int, annealing("For simulated annealing.")] = 0
 
 

@@ -53,7 +53,7 @@ def _delimiter(lines: list[str]) -> str | None:
     """What most lines have between their numbers. None is any white space."""
     votes: Counter[str | None] = Counter()
     for line in lines[:: len(lines) // 100 + 1]:
-        spaced = re.search(r'[\d"] +[-+.\d"]', line) and not re.search(r'"\s*,|,.*,\S*,', line)
+        spaced = re.search(r'[\d"] +[-+.\d"]', line) and not re.search(r'"\s*,|,\S*,|,\s', line)
         marks = [mark for mark in ";\t|" if mark in line.strip()]
         votes[marks[0] if marks else None if spaced or "," not in line else ","] += len(line)
     return votes.most_common(1)[0][0] if votes else None
@@ -128,7 +128,9 @@ def _count(cells: list[str]) -> bool:
 def _parse(rows: list[Row], delimiter: str | None) -> NDArray[np.float64]:
     marks = {mark for row in rows for mark in ".," if mark in "".join(row.cells)}
     mark = "," if marks == {","} else "."
-    if mark == "," or delimiter in (";", "\t"):
+    # Programs write tabs and three decimals throughout; spreadsheets group only the large numbers.
+    mixed = delimiter == "\t" and any("." not in cell for row in rows for cell in row.cells)
+    if mark == "," or delimiter == ";" or mixed:
         _check_unambiguous(rows, mark)
     values = np.empty((len(rows), len(rows[0].cells)))
     for target, (line, cells) in zip(values, rows, strict=True):

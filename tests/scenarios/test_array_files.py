@@ -173,6 +173,11 @@ def test_text_as_people_save_it(tmp_path, content):
     np.testing.assert_array_equal(read(tmp_path / "a.csv").values, TABLE, strict=True)
 
 
+def test_three_decimals_throughout_are_decimals(tmp_path):
+    np.savetxt(tmp_path / "a.tsv", TABLE + 1, "%.3f", "\t")
+    np.testing.assert_array_equal(read(tmp_path / "a.tsv").values, TABLE + 1)
+
+
 def test_a_ramp_is_data_and_not_labels(tmp_path):
     ramp = np.arange(42.0).reshape(6, 7)
     np.savetxt(tmp_path / "a.txt", ramp)
@@ -186,6 +191,7 @@ def test_a_ramp_is_data_and_not_labels(tmp_path):
         (b"1,2,3\n4,,6\n7,8,9\n", "line 2, value 2 is empty"),
         (b"1,2O,3\n4,5,6\n7,8,9\n", "line 1, value 2 is '2O'"),
         (b"#DIV/0!,2,3\n4,5,6\n7,8,9\n", "line 1, value 1 is '#DIV/0!'"),
+        (b"1.234\t56\n7\t8\n", "decimals or thousands"),
         (b"1.234;56\n7;8\n", "decimals or thousands"),
         (b'"1,234",56\n7,8\n', "decimals or thousands"),
         (b"1.234,5;56\n7;8\n", "thousands separators"),

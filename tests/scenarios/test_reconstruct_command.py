@@ -16,6 +16,7 @@ import typer
 from PIL import Image
 from scans import dicom, interfile
 
+from dapsim import InputError
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
 from dapsim.algorithms.solve import reconstruct
@@ -131,6 +132,15 @@ def test_an_option_overrides_the_header(tmp_path):
     given = options.GeometryOptions(direction="ccw", start_angle=0, arc=180)
     geometry = inputs.scan(counts, given, options.PhysicsOptions()).volume.camera.geometry
     assert geometry == Geometry(6, 4, 6, arc=180, direction="ccw", pixel_size=4.5)
+
+
+def test_a_map_must_have_the_pixels_of_the_data(tmp_path):
+    counts = inputs.read_counts(
+        interfile(tmp_path / "a.hs", np.ones((4, 1, SIZE))), options.DataOptions()
+    )
+    nibabel.save(nibabel.Nifti1Image(ABSORBER, np.diag([2, 2, 2, 1])), "mu.nii")
+    with pytest.raises(InputError, match=r"pixels of 2 mm, and the data, of 4\.5"):
+        inputs.scan(counts, options.GeometryOptions(), options.PhysicsOptions("mu.nii"))
 
 
 def test_a_background_has_the_axes_of_the_counts():
