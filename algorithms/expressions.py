@@ -141,6 +141,10 @@ _RULES: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {
     np.hypot: (lambda a, b: dap.sqrt(a * a + b * b), lambda y, a, b, da, db: (a * da + b * db) / y),
     np.minimum: (dap.minimum, lambda y, a, b, da, db: np.where(b < a, db, da)),
     np.maximum: (dap.maximum, lambda y, a, b, da, db: np.where(a < b, db, da)),
+    np.clip: (
+        dap.clip,
+        lambda y, a, low, high, da, dl, dh: np.where(a < low, dl, np.where(a > high, dh, da)),
+    ),
     np.where: (dap.where, lambda y, test, a, b, _, da, db: np.where(test, da, db)),
     np.less: (operator.lt, _flat),
     np.less_equal: (operator.le, _flat),

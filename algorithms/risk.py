@@ -16,10 +16,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dapsim.algorithms.penalties import Shift
 from dapsim.algorithms.problem import Convolution, Floats, Identity, ParallelBeam, Problem
+from dapsim.algorithms.sampling import blur_variance
 
-TAPS = np.array([1.0, -4, 6, -4, 1])
+DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
+SMOOTHING = np.hanning(9)[1:-1]
 CHI_SQUARE_QUARTILE = 0.1015  # a quarter of a unit normal's squares lie below it
-FWHM_PER_SIGMA = 2.355
+LEAST_TRANSFER = 1 / 3  # below it, an overstated blur would pass for detail worth any noise
 
 
 class Spectrum(NamedTuple):
@@ -29,39 +31,6 @@ class Spectrum(NamedTuple):
     softness: Floats
     signal: Floats
     noise: Floats
-
-
-def dispersion(problems: Sequence[Problem]) -> float:
-    """The counts' variance over their mean: 1 for photons, and s for photons times s.
-
-    Fourth differences along both axes leave the noise, and of the object only its sharp edges.
-    """
-    if not any(problem.counts.any() for problem in problems):
-        return 1.0
-    squares, means, quantum = [], [], np.inf
-    for problem in problems:
-        rough = mean = problem.counts
-        quantum = np.diff(np.unique(mean)).min(initial=quantum)
-        for axis in (0, 1):
-            if rough.shape[axis] >= 2 * len(TAPS):
-                rough = sliding_window_view(rough, len(TAPS), axis) @ TAPS
-                mean = sliding_window_view(mean, len(TAPS), axis) @ TAPS**2
-        squares.append(rough[mean > 0] ** 2)
-        means.append(mean[mean > 0])
-    square, mean = np.concatenate(squares), np.concatenate(means)
-    if not square.any():
-        return 1.0
-    measured = square.sum() / mean.sum()
-    low_quartile = np.quantile(square / mean, 0.25, weights=mean, method="inverted_cdf")
-    if 0 < (past_edges := low_quartile / CHI_SQUARE_QUARTILE) < measured / 1.5:
-        measured = past_edges
-    # Counts in steps of about their dispersion are photons, and the step is the exact figure.
-    # An unblurred image's edges can swell the measurement much further than a sinogram's.
-    swelling = 16 if isinstance(problems[0].system, Identity) else 3
-    if quantum / 3 < measured < swelling * quantum:
-        return float(quantum)
-    # Too low a figure passes noise off as detail, which is far worse than too high a one.
-    return float(measured * (1 + 8 * np.linalg.norm(mean) / mean.sum()))
 
 
 class _Scan(NamedTuple):
@@ -74,16 +43,65 @@ class _Scan(NamedTuple):
     exposure: float  # the same with its background
 
 
+def _evened(problem: Problem) -> tuple[Floats, Floats, float]:
+    """The net counts at the mean efficiency, their variance if Poisson, and that efficiency."""
+    efficiencies = np.broadcast_to(problem.efficiency, problem.counts.shape)
+    live = efficiencies > 0
+    efficiency = float(efficiencies[live].mean())
+    even = np.divide(efficiency, efficiencies, out=np.zeros(live.shape), where=live)
+    net, variance = (problem.counts - problem.background) * even, problem.counts * even**2
+    if not live.all():  # a dead bin would look like a sharp detail
+        for values in (net, variance):
+            values[~live] = np.interp(np.flatnonzero(~live), np.flatnonzero(live), values[live])
+    return net, variance, efficiency
+
+
+def dispersion(problems: Sequence[Problem]) -> float:
+    """The counts' variance over their mean: 1 for photons, and s for photons times s."""
+    if not any(problem.counts.any() for problem in problems):
+        return 1.0
+    scans = [_evened(problem)[:2] for problem in problems]
+    measured = _measured(scans, DIFFERENCE, DIFFERENCE)
+    if isinstance(system := problems[0].system, ParallelBeam):
+        # Smoothing along the bins gives a less steady figure, but one that edges barely touch.
+        past_edges = _measured(scans, np.convolve(DIFFERENCE, DIFFERENCE), SMOOTHING)
+        measured = past_edges if 0 < past_edges < measured / 1.5 else measured
+    # Counts in steps of about their dispersion are photons, and the step is the exact figure.
+    # The edges of an unblurred image can swell the measurement a long way.
+    step = min(np.diff(np.unique(problem.counts)).min(initial=np.inf) for problem in problems)
+    if step / 3 < measured < step * (16 if isinstance(system, Identity) else 3):
+        return float(step)
+    return measured or 1.0
+
+
+def _measured(scans: Sequence[tuple[Floats, Floats]], down: Floats, across: Floats) -> float:
+    """The dispersion of what is left by a filter that stops the object and passes noise."""
+    squares, variances = [], []
+    for rough, variance in scans:
+        for axis, taps in enumerate((down, across)):
+            if rough.shape[axis] >= 2 * len(taps):
+                rough = sliding_window_view(rough, len(taps), axis) @ taps
+                variance = sliding_window_view(variance, len(taps), axis) @ taps**2
+        squares.append(rough[variance > 0] ** 2)
+        variances.append(variance[variance > 0])
+    square, variance = np.concatenate(squares), np.concatenate(variances)
+    if not square.any():
+        return 0.0
+    measured = square.sum() / variance.sum()
+    quartile = np.quantile(square / variance, 0.25, weights=variance, method="inverted_cdf")
+    if 0 < (past_outliers := quartile / CHI_SQUARE_QUARTILE) < measured / 1.5:
+        measured = past_outliers
+    # Add its sampling error: too low a figure passes noise off as detail, which is much the worse.
+    return float(measured * (1 + 8 * np.linalg.norm(variance) / variance.sum()))
+
+
 def spectrum(problem: Problem, shifts: Sequence[Shift], dispersion: float) -> Spectrum | None:
     """None if the counts show no object above their background."""
-    counts = problem.counts
-    efficiencies = np.broadcast_to(problem.efficiency, counts.shape)
-    efficiency = float(efficiencies[efficiencies > 0].mean())
-    even = np.divide(efficiency, efficiencies, out=np.zeros(counts.shape), where=efficiencies > 0)
-    net, variance = (counts - problem.background) * even, dispersion * np.sum(counts * even**2)
+    net, variances, efficiency = _evened(problem)
     if (total := net.sum()) <= 0:
         return None
-    height = max((np.sum(net**2) - variance) / total, total / counts.size)
+    variance = dispersion * variances.sum()
+    height = max((np.sum(net**2) - variance) / total, total / net.size)
     scan = _Scan(net, variance, efficiency, height, height + float(problem.background.mean()))
     if isinstance(system := problem.system, ParallelBeam):
         return _of_projections(system, scan, shifts)
@@ -110,8 +128,8 @@ def _of_image(kernel: Floats, scan: _Scan, shifts: Sequence[Shift]) -> Spectrum:
     down, across = (2 * np.pi * np.fft.fftfreq(side) for side in scan.net.shape)
     left, right = (np.arange(side) for side in kernel.shape)
     transfer = np.exp(1j * np.outer(down, left)) @ kernel @ np.exp(1j * np.outer(right, across))
-    information = (scan.efficiency * abs(transfer)) ** 2 / scan.exposure
-    information = np.maximum(information, information.max() * np.finfo(float).eps)
+    gain = scan.efficiency * np.maximum(abs(transfer), LEAST_TRANSFER * kernel.sum())
+    information = gain**2 / scan.exposure
     roughness = sum(w * (2 - 2 * np.cos(r * down[:, None] + c * across)) for (r, c), w in shifts)
     signal = abs(np.fft.fft2(scan.net)).ravel() ** 2 - scan.variance
     level = scan.height / scan.efficiency / kernel.sum()
@@ -133,8 +151,8 @@ def _transfer(system: ParallelBeam, f: Floats) -> Floats | float:
     """What the collimator's blur at the centre of the image leaves of each frequency."""
     if system.blur is None:
         return 1.0
-    sigma = system.blur.width(system.blur.radius) / FWHM_PER_SIGMA / system.geometry.millimeters
-    return np.exp(-np.minimum(2 * (np.pi * sigma * f) ** 2, 16))
+    variance = blur_variance(system.geometry, system.blur, 0)
+    return np.maximum(np.exp(-2 * variance * (np.pi * f) ** 2), LEAST_TRANSFER)
 
 
 def least_risk(spectra: Sequence[Spectrum], curvatures: Sequence[float]) -> float:

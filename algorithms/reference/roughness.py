@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -18,10 +19,12 @@ from dapsim.algorithms.problem import Floats, Indices
 from dapsim.errors import InputError
 
 Mask = NDArray[np.bool_]
+Measure = Callable[[Any, Floats, Floats], Floats]  # of h, at sites and their neighbours
 SiteRule = Callable[[Floats, Floats, Floats, Mask], Floats]  # (x, c, b, sites) -> their best x
 
 DIFFERENCE = 2.0**-18  # the relative step of numerical derivatives, near the cube root of rounding
 BISECTIONS = 44
+ROUNDING = 2.0**-40  # relative, of a site's objective after that many
 
 
 class Roughness:
@@ -62,20 +65,23 @@ class Roughness:
 
     def gradient(self, x: Floats) -> Floats:
         """The gradient of `roughness`, by numerical differences of h."""
-        return self._slopes(x.ravel(), np.ones(self.size, bool))(x.ravel()).reshape(x.shape)
+        slopes = self._g(x.ravel(), np.ones(self.size, bool), _slope)
+        return slopes(x.ravel()).reshape(x.shape)
 
-    def _slopes(self, x: Floats, sites: Mask) -> Callable[[Floats], Floats]:
-        """The slope of eq. 26 at these sites, as they move and their neighbours stay at x."""
+    def _g(self, x: Floats, sites: Mask, measure: Measure) -> Callable[[Floats], Floats]:
+        """Eq. 26 or its slope at these sites, as they move and their neighbours stay at x."""
         leaving, entering = sites[self.first], sites[self.second]
         start, ahead = self.first[leaving], x[self.second[leaving]]
         end, behind = self.second[entering], x[self.first[entering]]
 
-        def slopes(moved: Floats) -> Floats:
-            out = self.weights[leaving] * _slope(self.h, moved[start], ahead)
-            back = self.weights[entering] * _slope(lambda t, n: self.h(n, t), moved[end], behind)
-            return np.bincount(start, out, self.size) + np.bincount(end, back, self.size)
+        def g(moved: Floats) -> Floats:
+            out = self.weights[leaving] * measure(self.h, moved[start], ahead)
+            back = self.weights[entering] * measure(lambda t, n: self.h(n, t), moved[end], behind)
+            return np.asarray(
+                np.bincount(start, out, self.size) + np.bincount(end, back, self.size)
+            )
 
-        return slopes
+        return g
 
     def rule(self, x: Floats) -> SiteRule:
         return self.maximize
@@ -99,7 +105,7 @@ class Roughness:
         return links if self.penalty.both_ways else (links + links.T).tocsr()
 
     def _bisect(self, x: Floats, c: Floats, b: Floats, sites: Mask) -> Floats:
-        slopes = self._slopes(x, sites)
+        slopes = self._g(x, sites, _slope)
         unpenalized = np.divide(c, b, out=x.copy(), where=b > 0)
         low = np.full(self.size, x.min() * DIFFERENCE**2)
         high = np.full(self.size, max(x.max(), unpenalized.max()))
@@ -109,7 +115,10 @@ class Roughness:
                 raise InputError(f"{self.penalty.name} overflows on these pixels: rewrite h")
             rising = c / middle > b + self.weight * slope
             low, high = np.where(rising, middle, low), np.where(rising, high, middle)
-        return np.sqrt(low * high)
+        # Where h is not convex, the root may be a worse peak than the one that x is on.
+        new, g = np.sqrt(low * high), self._g(x, sites, operator.call)
+        gain = c * np.log(new / x) - b * (new - x) - self.weight * (g(new) - g(x))
+        return np.where(gain < -ROUNDING * (c + b * x + self.weight * g(x)), x, new)
 
 
 def _pairs(

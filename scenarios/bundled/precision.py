@@ -1,0 +1,94 @@
+"""A bit-serial machine is faster with shorter words. This shows what the image pays for that."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import Field
+
+from dapsim.algorithms.iteration import Step, relative_error
+from dapsim.algorithms.problem import Floats, Problem
+from dapsim.scenarios.film import Run
+from dapsim.scenarios.scenario import Outcome, Row
+from dapsim.scenarios.simulation import Tomography
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Settings(Tomography):
+    solver: Literal["array"] = "array"  # the reference has one precision, and no cycles
+    precisions: tuple[Literal[16, 24, 32, 64], ...] = Field((16, 24, 32), min_length=1)
+    precision: Literal[16, 24, 32, 64] = 64
+    penalty: str = "divergence"
+
+
+def run(settings: Settings) -> Outcome:
+    truth, problem = settings.simulate()
+    runs, curves = {}, {}
+    for bits in sorted({*settings.precisions, settings.precision}):
+        runs[bits], curves[bits] = _tracked(settings, problem, truth, bits)
+    baseline = runs[settings.precision].result.image
+    rows: list[Row] = []
+    for bits, done in runs.items():
+        result = done.result
+        assert result.ledger
+        rows.append(
+            {
+                "bits": bits,
+                "error": curves[bits][-1],
+                "rounding_error": relative_error(result.image, baseline),
+                "cycles_per_iteration": result.cycles_per_iteration,
+                "machine_seconds": result.ledger.seconds,
+                "memory_bits_per_pe": result.ledger.memory.bits,
+            }
+        )
+    return Outcome(
+        rows,
+        keys=("bits",),
+        arrays={"truth": truth} | {f"float{bits}": run.result.image for bits, run in runs.items()},
+        figures={"precision": lambda: _figure(settings, rows, curves)},
+        runs={f"{bits} bits": run for bits, run in runs.items()},
+    )
+
+
+def _tracked(
+    settings: Settings, problem: Problem, truth: Floats, bits: int
+) -> tuple[Run, list[float]]:
+    """A run, and its error after each iteration."""
+    errors = []
+
+    def measure(step: Step) -> None:
+        errors.append(relative_error(step.image(), truth))
+
+    method = settings.method(penalty=settings.penalty, precision=bits)
+    return settings.solve(problem, method, measure), errors
+
+
+def _figure(settings: Settings, rows: list[Row], curves: dict[int, list[float]]) -> Figure:
+    from dapsim.scenarios import pictures
+
+    figure, [[course, rounding]] = pictures.figure(1, 2, size=(8.6, 3.8))
+    for row, color in zip(rows, pictures.COLORS, strict=False):
+        label, errors = f"{row['bits']} bits", curves[row["bits"]]
+        millions = row["cycles_per_iteration"] / 1e6
+        course.semilogx(millions * np.arange(1, len(errors) + 1), errors, c=color, label=label)
+        if row["rounding_error"]:
+            point = (millions, row["rounding_error"])
+            rounding.semilogy(*point, "o", c=color)
+            rounding.annotate(label, point, (6, 0), textcoords="offset points", va="center")
+        else:
+            rounding.axvline(millions, c=color, linestyle=":")
+            along = rounding.get_xaxis_transform()
+            rounding.text(millions, 0.5, f"{label} ", ha="right", transform=along)
+    course.set(title="from the phantom", xlabel="cycles (millions)", ylabel="relative error")
+    course.legend()
+    rounding.set(
+        title=f"from the {settings.precision}-bit image",
+        xlabel="cycles per iteration (millions)",
+        ylabel="relative difference",
+        xlim=(0, None),
+    )
+    figure.suptitle(pictures.literal(f"{settings.title} ({settings.load_machine().name})"))
+    return figure
