@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dapsim.algorithms.coloring import color_lattice, color_permutations
+    from dapsim.algorithms.constrained import reconstruct_constrained
+    from dapsim.algorithms.constraints import Constraints
+    from dapsim.algorithms.convergence import convergence_rate
     from dapsim.algorithms.convexity import check_convexity
     from dapsim.algorithms.defaults import with_defaults
+    from dapsim.algorithms.despeckle import denoise
     from dapsim.algorithms.method import Method
     from dapsim.algorithms.penalties import Penalty
     from dapsim.algorithms.problem import (
@@ -17,12 +21,18 @@ if TYPE_CHECKING:
         ParallelBeam,
         Problem,
     )
+    from dapsim.algorithms.radar_curve import tradeoff
     from dapsim.algorithms.reference.roughness import penalty_value
     from dapsim.algorithms.result import Result
     from dapsim.algorithms.solve import estimate, reconstruct
     from dapsim.algorithms.systems import project
 
 _HOMES = {
+    "Constraints": "constraints",
+    "reconstruct_constrained": "constrained",
+    "convergence_rate": "convergence",
+    "denoise": "despeckle",
+    "tradeoff": "radar_curve",
     "color_lattice": "coloring",
     "color_permutations": "coloring",
     "check_convexity": "convexity",
@@ -44,6 +54,7 @@ _HOMES = {
 
 __all__ = [
     "Blur",
+    "Constraints",
     "Convolution",
     "Geometry",
     "Identity",
@@ -55,10 +66,14 @@ __all__ = [
     "check_convexity",
     "color_lattice",
     "color_permutations",
+    "convergence_rate",
+    "denoise",
     "estimate",
     "penalty_value",
     "project",
     "reconstruct",
+    "reconstruct_constrained",
+    "tradeoff",
     "with_defaults",
 ]
 

@@ -12,6 +12,15 @@ from dapsim.algorithms.problem import Floats
 from dapsim.errors import InputError
 
 MAX_CONSTRAINTS = 512
+
+# What constrained GEM's two solvers share.
+DEPENDENT = 2.0**-14  # a row with less than this share outside the others' span repeats them
+SHRINK = 0.9  # the most of a pixel that one step may take away
+INERTIA = 2.0**-4  # of a pixel's expected counts, added to a curvature that may be 0
+GROWTH = 2.0**-10  # a pixel's relative growth counts this much as change, however small it is
+HALVINGS = 24  # of a step that goes too far
+
+_NEWTON_STEPS = 200  # each scales a pixel by up to e, so these span float32's whole range
 _ROUNDING = float(np.finfo(np.float32).eps) * 8  # B and b may have been stored in single precision
 
 
@@ -102,6 +111,3 @@ class Constraints:
             "no image with every pixel positive satisfies B x = b: check b, and leave out "
             "constraints that hold pixels at zero"
         )
-
-
-_NEWTON_STEPS = 200  # each scales a pixel by up to e, so these span float32's whole range

@@ -83,7 +83,7 @@ def _scored(
 class ArrayChip:
     """One chip's estimate, in an array's memory."""
 
-    def __init__(self, array: dap.Array, chip: Chip, method: Method) -> None:
+    def __init__(self, chip: Chip, method: Method, array: dap.Array) -> None:
         word = dap.dtype(f"float{method.precision}")
         valid = None if chip.valid.all() else chip.valid
         prior = load_roughness(array, chip.z.shape, method, word, valid)

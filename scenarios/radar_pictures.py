@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dapsim.algorithms.denoise import Denoised
+from dapsim.algorithms.despeckle import Denoised
 from dapsim.algorithms.problem import Floats
-from dapsim.algorithms.tradeoff import Curve
+from dapsim.algorithms.radar_curve import Curve
 from dapsim.scenarios import pictures
 
 MAX_SIDE = 1024  # pixels drawn

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from dapsim.algorithms.denoise import denoise
+from dapsim.algorithms.despeckle import denoise
 from dapsim.algorithms.iteration import relative_error
 from dapsim.algorithms.method import Boundary
 from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.radar_curve import Curve, tradeoff
 from dapsim.algorithms.speckle import speckled
-from dapsim.algorithms.tradeoff import Curve, tradeoff
 from dapsim.scenarios.film import Film, Run
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Estimation, whole

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dapsim.algorithms.denoise import Denoised, denoise
+from dapsim.algorithms.despeckle import Denoised, denoise
 from dapsim.algorithms.iteration import Step
+from dapsim.algorithms.radar_curve import Curve, tradeoff
 from dapsim.algorithms.radar_weight import sample
-from dapsim.algorithms.tradeoff import Curve, tradeoff
 from dapsim.scenarios import pictures, radar_pictures
 from dapsim.scenarios.cli import terminal
 from dapsim.scenarios.cli.reconstruction import ENDINGS, describe

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 import dapsim as dap
 from dapsim.algorithms.chip import DIVERGENCE
-from dapsim.algorithms.denoise import denoise
+from dapsim.algorithms.despeckle import denoise
 from dapsim.algorithms.problem import Floats, nonnegative
 from dapsim.algorithms.reference.roughness import Roughness
 from dapsim.algorithms.speckle import FAINTEST, typical
