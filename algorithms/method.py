@@ -71,6 +71,8 @@ class Method:
                 raise InputError(f"{name} is a whole number from 1 to {most:,}, not {value!r}")
         if self.penalty == "none" and self.weight:
             raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")
+        if self.delta and not (self.roughness and self.roughness.takes_delta):
+            raise InputError("this penalty has no delta: choose huber or log-cosh, or drop delta")
         if self.subsets > 1 and self.schedule == "per-color":
             raise InputError("ordered subsets need the 'shared' schedule: drop one of the two")
         self._check_annealing()

@@ -1,0 +1,83 @@
+"""The figures in docs/algorithms.md. Name sections to run only those; all take a few minutes."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+
+from objectives import CONVEX, EDGES, optimum, scan
+
+import dapsim as dap
+from dapsim.algorithms import Method, estimate, reconstruct
+from dapsim.algorithms.iteration import relative_error
+from dapsim.display import table_text
+
+BOUNDARIES = ("free", "periodic")
+
+
+def penalties():
+    """Each penalty's cost and accuracy."""
+    large, small = scan(64, 3e5)[0], scan(32, 1e5)[0]
+    for name in ("none", *EDGES):
+        weights = [None] if name == "none" else 10.0 ** np.arange(-6, 5, 2)
+        runs = [
+            reconstruct(small, Method(name, weight, boundary=boundary, iterations=100), check=True)
+            for weight in weights
+            for boundary in BOUNDARIES
+        ]
+        limits = [
+            reconstruct(small, Method(name, boundary=boundary, iterations=3000))
+            for boundary in (BOUNDARIES if name in CONVEX else ())
+        ]
+        gaps = [relative_error(run.image, optimum(small, run.method)) for run in limits]
+        yield {
+            "penalty": name,
+            "cycles": estimate(large.system, Method(name, iterations=1)).cycles_per_iteration,
+            "from reference": max(run.check_error for run in runs),
+            "largest fall": max(0, *(max(np.diff(r.objective) / r.objective[1:]) for r in runs)),
+            "from L-BFGS": max(gaps, default=None),
+        }
+
+
+def weights():
+    """The default weight's error over the best weight's, at worst in three scans."""
+    for phantom in ("brain", "rods", "piecewise"):
+        row, most, furthest = {"phantom": phantom}, 0, 0
+        for counts in (1e4, 1e5, 1e6):
+            excesses = []
+            for seed in range(3):
+                problem, truth = scan(64, counts, phantom, seed=10 + seed)
+                chosen = reconstruct(problem)
+                limit = reconstruct(problem, replace(chosen.method, iterations=3000))
+                most = max(most, chosen.iterations)
+                furthest = max(furthest, relative_error(chosen.image, limit.image))
+                others = (
+                    reconstruct(problem, Method("divergence", chosen.method.weight * factor))
+                    for factor in 2 ** np.arange(-3, 3.1, 0.5)
+                )
+                best = min(relative_error(other.image, truth) for other in others)
+                excesses.append(relative_error(chosen.image, truth) / best)
+            row[f"{counts:.0e} counts"] = max(excesses)
+        yield row | {"most iterations": most, "furthest from limit": furthest}
+
+
+def words():
+    """Ten iterations in each word length, rounding to nearest and chopping."""
+    problem = scan(32, 1e5)[0]
+    for bits in (16, 24, 32, 64):
+        method = Method("divergence", 0.08, iterations=10, precision=bits)
+        yield {"bits": bits} | {
+            engine: reconstruct(
+                problem, method, array=dap.Array(engine=engine), check=True
+            ).check_error
+            for engine in ("fast", "bits")
+        }
+
+
+if __name__ == "__main__":
+    for section in (penalties, weights, words):
+        if section.__name__ in sys.argv or len(sys.argv) == 1:
+            print(section.__doc__, table_text(list(section())), "", sep="\n", flush=True)
