@@ -22,7 +22,7 @@ class Charge:
     cycles: int
     occupancy: float  # the share of PE slots that hold an element rather than padding
     per_trip: bool = False
-    overridden: str | None = None  # the source of the machine file's figure, if that set the cycles
+    overridden: str | None = None  # the machine file's entry that set these cycles
 
 
 @dataclass(frozen=True)
@@ -58,5 +58,5 @@ def _charge(step: Step, machine: Machine) -> Charge:
     op, cycles, source = step.op, step.routine.cycles, None
     for override in machine.overrides:
         if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
-            cycles, source = override.cycles * step.layout.words, override.source
+            cycles, source = override.cycles * step.layout.words, str(override)
     return Charge(op, step.kind, cycles, step.layout.occupancy, step.per_trip, source)

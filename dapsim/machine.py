@@ -39,6 +39,9 @@ class Override:
         if not isinstance(self.source, str) or not self.source.strip():
             raise InputError(f'{self.operation} needs source = "where its cycles come from"')
 
+    def __str__(self) -> str:
+        return f"{self.operation} at {self.cycles:,} cycles ({self.source})"
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -104,7 +107,10 @@ def load_machine(source: str | Path | Machine) -> Machine:
     path = _PRESETS / f"{source}.toml" if source in presets() else Path(source)
     if not path.suffix and not path.is_file():
         raise InputError(f"{unknown('machine', str(source), presets())} (or give a TOML file)")
-    settings = {"name": path.stem} | read_settings(path)
+    settings = read_settings(path)
+    if not settings:
+        raise InputError(f"{path} sets nothing: add lines such as rows = 32 and cols = 32")
+    settings.setdefault("name", path.stem)
     try:
         for key in settings:
             _check_choice("key", key, tuple(field.name for field in fields(Machine)))

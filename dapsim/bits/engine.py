@@ -26,11 +26,12 @@ class BitEngine:
     def __init__(self, machine: Machine, mapping: Mapping) -> None:
         self.machine, self.mapping = machine, mapping
         self.processor = Processor(machine)
+        self._peeked = 0
 
     @property
     def cycles(self) -> int:
         """The micro-instructions run so far, those of loading and reading included."""
-        return self.processor.cycles
+        return self.processor.cycles - self._peeked
 
     def layout(self, type: Type) -> Layout:
         return Layout.of(type, self.machine, self.mapping)
@@ -55,6 +56,13 @@ class BitEngine:
         if isinstance(type.dtype, RouteType):
             return _offsets(patterns, type.dtype).reshape(type.shape)
         return decode(patterns, type.dtype).reshape(type.shape)
+
+    def peek(self, type: Type, handle: Region) -> NDArray[Any]:
+        """The simulator's own look at a plane, which is no part of the machine's work."""
+        before = self.cycles
+        words = self.read(type, handle)
+        self._peeked += self.cycles - before
+        return words
 
     def prepare(self, graph: Graph) -> BitRunner:
         return BitRunner(self, graph)

@@ -5,6 +5,7 @@ A plane is the grid's PEs in reading order, one bit each, padded to whole 512-bi
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -54,7 +55,7 @@ _load, _store, _splat, _and, _or, _xor, _shl, _shr, _or_across, _scalar = (
         "scalar",
     )
 )
-_inline: Any = numba.njit(inline="always")
+_inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
 
 
 @_inline

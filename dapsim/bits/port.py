@@ -30,10 +30,12 @@ def blank_lines(layout: Layout) -> NDArray[np.uint8]:
 
 def to_lines(patterns: NDArray[np.uint64], layout: Layout) -> NDArray[np.uint8]:
     lines = blank_lines(layout)
-    rows, cols = (np.minimum(_slots(axis), axis.length - 1) for axis in layout.axes)
+    slots = [np.minimum(_slots(axis), axis.length - 1) for axis in layout.axes]
+    axis = port_axis(layout)
+    slots[axis] = slots[axis][:, : len(lines)]
     planes = patterns.reshape(layout.depth, *(axis.length for axis in layout.axes))
-    words = planes[:, rows[:, None, :, None], cols[None, :, None, :]]
-    words = np.moveaxis(words.reshape(-1, *words.shape[3:]), 1 + port_axis(layout), 0)[: len(lines)]
+    words = planes[:, slots[0][:, None, :, None], slots[1][None, :, None, :]]
+    words = np.moveaxis(words.reshape(-1, *words.shape[3:]), 1 + axis, 0)
     for bit in range(layout.bits):
         lines[:, :, bit] = np.packbits(words & 1 << bit != 0, -1, "little")
     return lines

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +24,8 @@ from dapsim.micro.reductions import reducing
 from dapsim.micro.words import IN_PLACE, Input, encode, word_routine
 
 Kind = Literal["arithmetic", "communication", "broadcast", "reduction", "I/O"]
+
+MAX_LENGTH = 1 << 20  # of a row or a column whose elements must be routed one by one
 
 
 class Step(NamedTuple):
@@ -220,6 +222,11 @@ class _Block:
     def other(self, op: Op) -> None:
         shared, result = self.shared, op.result
         new, *old = map(shared.layout, (result, *op.args))
+        if max(axis.length for layout in (new, *old) for axis in layout.axes) > MAX_LENGTH:
+            raise ProgramError(
+                f"{op.place}: {op.name} takes up to {MAX_LENGTH:,} rows or columns: "
+                "fold the data into a squarer plane"
+            )
         args = op.args
         kind: Kind = "communication"
         match op.name:
@@ -292,13 +299,13 @@ class _Block:
             self.copy(op, value, home, sources[home], True)
 
 
-@cache
+@lru_cache(1024)
 def _pattern(spelling: str, number: Any, dtype: DType, rounding: Rounding) -> int:
     """A constant's bits. Its spelling keeps -0.0 and 0.0 apart in the cache."""
     return int(encode(number, dtype, rounding))
 
 
-@cache
+@lru_cache(1024)
 def _each_word(routine: Routine, layouts: tuple[Layout, ...]) -> Routine:
     for axis in (1, 0):
         strides = [layout.stride(axis) for layout in layouts]

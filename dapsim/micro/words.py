@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import keyword
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class Input(NamedTuple):
     overwritten: bool = False  # it shares the result's planes
 
 
-@cache
+@lru_cache(1024)  # each new constant makes a new routine
 def word_routine(
     name: str, result: DType, inputs: tuple[Input, ...], rounding: Rounding, attr: Any = None
 ) -> Routine:

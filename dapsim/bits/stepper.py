@@ -1,0 +1,86 @@
+"""Runs a program one micro-instruction at a time, with the registers and the store open to view."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.array import Array
+from dapsim.bits.engine import BitEngine, Run
+from dapsim.errors import InputError
+from dapsim.ir import Place
+from dapsim.language.program import Program
+from dapsim.micro.isa import Source
+from dapsim.micro.listing import spell
+
+
+class Stepper:
+    """One call of a program, on a private copy of its planes, so that the array's ledger is left
+    alone. The array may use the fast engine or the bit engine."""
+
+    def __init__(self, array: Array, program: Program[..., Any], *args: Any, **kwargs: Any):
+        call = program.gather(args, kwargs)
+        self._graph, self._results = program.trace(call, array.machine.edges)
+        self._engine = BitEngine(array.machine, array.mapping)
+        self._processor = self._engine.processor
+        planes = [self._engine.load(plane.type, plane.peek) for plane in call.planes]
+        self._run = Run(self._engine.prepare(self._graph), planes, call.scalars)
+        self._steps = self._run.steps(self._run.program.items)
+        self._step = next(self._steps, None)
+        self._start = self._engine.cycles
+        self.step(0)
+
+    def step(self, cycles: int = 1) -> None:
+        """Run this many instructions, or all that are left."""
+        if cycles < 0:
+            raise InputError("a program cannot run backward: make a new Stepper")
+        stop = min(self.cycles + cycles, sys.maxsize)
+        while self._step and self._processor.run(stop - self.cycles):
+            self._step = next(self._steps, None)
+
+    def finish(self) -> Any:
+        """Run to the end, and give what the program returns with its planes as NumPy arrays."""
+        self.step(sys.maxsize)
+        results = zip(self._graph.results, self._run.results(), strict=True)
+        arrays: Iterator[Any] = (self._engine.peek(value.type, region) for value, region in results)
+        return self._results.fill(lambda _: next(arrays))
+
+    @property
+    def cycles(self) -> int:
+        return self._engine.cycles - self._start
+
+    @property
+    def instruction(self) -> str | None:
+        """The next instruction, with its planes' addresses, or None at the end."""
+        if not self._step:
+            return None
+        instruction, bases = self._processor.upcoming()
+        return spell(instruction, lambda address: bases[address.base] + address.offset)
+
+    @property
+    def place(self) -> Place | None:
+        """The line of the program that the next instruction belongs to."""
+        return self._step.op.place if self._step else None
+
+    @property
+    def q(self) -> NDArray[np.bool_]:
+        return self._processor.register(Source.Q)
+
+    @property
+    def c(self) -> NDArray[np.bool_]:
+        return self._processor.register(Source.C)
+
+    @property
+    def a(self) -> NDArray[np.bool_]:
+        return self._processor.register(Source.A)
+
+    def plane(self, address: int) -> NDArray[np.bool_]:
+        """One bit of every PE's store."""
+        store = self._processor.store
+        if not 0 <= address < len(store):
+            raise InputError(f"this program uses addresses 0 to {len(store) - 1}, not {address}")
+        return self._processor.unpack(store[address])

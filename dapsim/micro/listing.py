@@ -1,0 +1,101 @@
+"""Microcode as text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from dapsim.array import Array
+from dapsim.language.program import Program
+from dapsim.micro.isa import Action, Address, Call, Instruction, Routine, Source
+from dapsim.micro.lowering import Item, Loop, Step, lower
+
+_SOURCES = {
+    Source.Q: "Q",
+    Source.C: "C",
+    Source.A: "A",
+    Source.EVERY_ROW: "R in every row",
+    Source.EVERY_COL: "R in every column",
+}
+_SPELLINGS = {
+    Action.LOAD_Q: "Q = {x}",
+    Action.LOAD_C: "C = {x}",
+    Action.LOAD_A: "A = {x}",
+    Action.AND_Q: "Q &= {x}",
+    Action.OR_Q: "Q |= {x}",
+    Action.XOR_Q: "Q ^= {x}",
+    Action.AND_A: "A &= {x}",
+    Action.ADD_Q: "C, Q = {x} + C + Q",
+    Action.ADD_ZERO: "C, Q = {x} + C",
+    Action.ADD_ONE: "C, Q = {x} + C + 1",
+    Action.STORE: "{to} = {x}",
+    Action.STORE_ACTIVE: "{to} = {x} if A",
+    Action.SHIFT: "Q = Q from the {side}, planar",
+    Action.ROTATE: "Q = Q from the {side}, cyclic",
+    Action.GATHER: "R = {x} & A, ORed over the {line}s",
+    Action.FETCH: "R = {line} L of {x}",
+    Action.PUT: "{line} L of {to} = R",
+    Action.READ: "N = 2 N + corner of {x}",
+    Action.SET_R: "R = {0:#x}",
+    Action.SET_N: "N = {0}",
+    Action.SET_L: "L = N // {0} % {1}",
+    Action.ADVANCE: "b{base} += N // {0} % {1} * {2}",
+    Action.RECEIVE: "R = the host's next {line}",
+    Action.SEND: "the host takes R",
+}
+
+
+def _relative(address: Address) -> str:
+    return f"b{address.base}+{address.offset}"
+
+
+def spell(instruction: Instruction, locate: Callable[[Address], object] = _relative) -> str:
+    action, (source, at, inverted), to, axis, numbers = instruction
+    names = _SOURCES | {Source.STORE: f"S[{locate(at)}]", Source.NUMBER: f"bit {at.offset} of N"}
+    x = str(int(inverted)) if source is Source.ZERO else "~" * inverted + names[source]
+    side = (("north", "south"), ("west", "east"))[axis][numbers == (1,)]
+    line = ("row", "column")[axis]
+    return _SPELLINGS[action].format(
+        *numbers, x=x, to=f"S[{locate(to)}]", base=to.base, side=side, line=line
+    )
+
+
+def listing(array: Array, program: Program[..., Any], *args: Any, **kwargs: Any) -> str:
+    """What a call would run: the control unit's program, and then each routine once."""
+    micro = lower(array.graph(program, *args, **kwargs), array.machine, array.mapping)
+    places = {buffer: f"work+{buffer.offset}" for buffer in micro.buffers}
+    places |= {buffer: f"plane{k}" for k, buffer in enumerate(micro.params)}
+    routines: list[Routine] = []
+    labels: dict[Routine, str] = {}
+
+    def label(routine: Routine) -> str:
+        if routine not in labels:
+            routines.append(routine)
+            labels[routine] = f"{routine.name}#{len(routines)}"
+        return labels[routine]
+
+    def control(items: Sequence[Item], indent: str) -> Iterator[str]:
+        for item in items:
+            if isinstance(item, Loop):
+                count = "N" if item.trips is None else item.trips
+                yield f"{indent}loop {count} times{', or until N' if item.op.attr else ''}:"
+                yield from control(item.body, indent + "    ")
+            elif isinstance(item, Step):
+                bases = ", ".join(places[buffer] for buffer in (micro.scratch, *item.operands))
+                file, line, _ = item.op.place
+                yield f"{indent}{label(item.routine)}({bases})  # {PurePath(file).name}:{line}"
+
+    def call(item: Call) -> str:
+        bases = (
+            _relative(base) + (f" by {stride}" if stride and item.times > 1 else "")
+            for base, stride in zip(item.bases, item.strides, strict=True)
+        )
+        times = f"{item.times} times " if item.times > 1 else ""
+        return f"{times}{label(item.routine)}({', '.join(bases)})"
+
+    lines = [f"{program.name}:", *control(micro.items, "    ")]
+    for routine in routines:  # which grows as their calls are met
+        lines += ["", f"{labels[routine]}: {routine.cycles:,} cycles"]
+        lines += [f"    {call(i) if isinstance(i, Call) else spell(i)}" for i in routine.code]
+    return "\n".join(lines)

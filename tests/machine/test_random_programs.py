@@ -1,0 +1,26 @@
+"""One suite for both engines: random programs, shapes, grids, mappings and edges."""
+
+from dataclasses import replace
+
+import pytest
+from random_programs import Case, check
+
+
+@pytest.mark.parametrize("first", range(0, 100, 20))
+def test_the_bit_engine_gives_the_oracles_values_in_the_ledgers_cycles(first):
+    for seed in range(first, first + 20):
+        array = check(Case(seed, length=16), "bits")
+        assert array._engine.cycles == array.ledger.cycles > 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_fast_engine_gives_the_oracles_values_and_ledger(seed):
+    check(Case(seed), "fast")
+
+
+def test_the_ledger_is_exact_under_chop_too():
+    for seed in range(1000, 1012):
+        case = Case(seed)
+        case.machine = replace(case.machine, rounding="chop")
+        _, array = case.run("bits")
+        assert array._engine.cycles == array.ledger.cycles > 0
