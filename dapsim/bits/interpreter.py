@@ -1,6 +1,7 @@
 """The array itself: one compiled loop that obeys micro-instructions on packed bit planes.
 
-A plane is the grid's PEs in reading order, one bit each, padded to whole 512-bit vectors.
+A plane is the grid's PEs in reading order, one bit each, padded to whole 512-bit vectors. Planes
+are passed by their addresses in the host's memory.
 """
 
 from __future__ import annotations
@@ -19,53 +20,41 @@ from dapsim.micro import isa
 from dapsim.micro.isa import Action, Source
 
 Integers = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 
 LANES = 8
-CALL, RETURN = (
-    len(Action),
-    len(Action) + 1,
-)  # the control unit's loops, which overlap the array's work
+# The control unit's calls and repeats, which overlap the array's work.
+CALL, RETURN = len(Action), len(Action) + 1
 
 # The columns of the code. NUMBERS says where an instruction's further numbers start.
 ACTION, SOURCE, FLIP, X_BASE, X_OFFSET, TO_BASE, TO_OFFSET, AXIS, NUMBERS = COLUMNS = range(9)
 # The control unit's state.
 PC, LEVEL, N, L, PORT, CYCLES, ROWS, COLS, WORDS = STATE = range(9)
-# One level of calls: where it came from, and its base registers. The first of those points at
-# the PEs' registers, so that every input is a plane at an address.
-CALLER, ROUND, BASES, FRAME = 0, 1, 2, 12
+# One level of calls: where it came from, its rounds to go, and its base registers. The first of
+# those points at the PEs' registers, so that every input is a plane at an address.
+CALLER, ROUNDS, BASES, FRAME = 0, 1, 2, 12
 LEVELS = 16
 # The planes of the register file. Q is copied to the middle of the last five to be shifted.
 PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: 1, Source.C: 2, Source.A: 3}
 PLANE_OF |= {Source.EVERY_ROW: 4, Source.EVERY_COL: 4}
 SLIDING, REGISTER_PLANES = 7, 10
 
-_PLANES = vector.Vector(uint64, LANES)
-_load, _store, _splat, _and, _or, _xor, _shl, _shr, _or_across, _scalar = (
-    vector.FUNCTIONS[name]
-    for name in (
-        "load",
-        "store",
-        "splat",
-        "and_",
-        "or_",
-        "xor_",
-        "shl_",
-        "shr_",
-        "or_across",
-        "scalar",
-    )
-)
+_VECTOR = vector.Vector(uint64, LANES)
+_load, _store, _splat = (vector.FUNCTIONS[name] for name in ("load", "store", "splat"))
+_and, _or, _xor = (vector.FUNCTIONS[name] for name in ("and_", "or_", "xor_"))
+_shl, _shr = (vector.FUNCTIONS[name] for name in ("shl_", "shr_"))
+_or_across, _scalar = (vector.FUNCTIONS[name] for name in ("or_across", "scalar"))
 _inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
 
 
 @_inline
 def _get(plane: int, word: int) -> Any:
-    return _load(_PLANES, plane, word)
+    return _load(_VECTOR, plane, word)
 
 
 @_inline
 def _put(plane: int, word: int, bits: Any) -> None:
-    _store(_PLANES, plane, word, bits)
+    _store(_VECTOR, plane, word, bits)
 
 
 @_inline
@@ -77,8 +66,99 @@ def _choose(mask: Any, if_true: Any, if_false: Any) -> Any:
 def _displaced(plane: int, word: int, places: int) -> Any:
     """Bits that lie `places` further on in a plane."""
     low, high = _get(plane, word + (places >> 6)), _get(plane, word + (places >> 6) + 1)
-    high = _shl(_shl(high, _splat(_PLANES, 1)), _splat(_PLANES, 63 - (places & 63)))
-    return _or(_shr(low, _splat(_PLANES, places & 63)), high)
+    high = _shl(_shl(high, _splat(_VECTOR, 1)), _splat(_VECTOR, 63 - (places & 63)))
+    return _or(_shr(low, _splat(_VECTOR, places & 63)), high)
+
+
+@_inline
+def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> None:
+    """An instruction that stays inside each PE."""
+    q, c, a = zero + 8 * words, zero + 16 * words, zero + 24 * words
+    flips = _splat(_VECTOR, flip)
+    if action <= Action.LOAD_A or action == Action.STORE:
+        to = to if action == Action.STORE else q + 8 * words * action
+        for w in range(0, words, LANES):
+            _put(to, w, _xor(_get(x, w), flips))
+    elif action == Action.STORE_ACTIVE:
+        for w in range(0, words, LANES):
+            _put(to, w, _choose(_get(a, w), _xor(_get(x, w), flips), _get(to, w)))
+    elif action >= Action.ADD_Q:
+        addend = q if action == Action.ADD_Q else zero
+        ones = _splat(_VECTOR, -1 if action == Action.ADD_ONE else 0)
+        for w in range(0, words, LANES):
+            bits, carry = _xor(_get(x, w), flips), _get(c, w)
+            unlike = _xor(bits, _or(_get(addend, w), ones))
+            _put(q, w, _xor(unlike, carry))
+            _put(c, w, _choose(unlike, carry, bits))
+    elif action == Action.XOR_Q:
+        for w in range(0, words, LANES):
+            _put(q, w, _xor(_get(q, w), _xor(_get(x, w), flips)))
+    elif action == Action.OR_Q:
+        for w in range(0, words, LANES):
+            _put(q, w, _or(_get(q, w), _xor(_get(x, w), flips)))
+    else:
+        to = q if action == Action.AND_Q else a
+        for w in range(0, words, LANES):
+            _put(to, w, _and(_get(to, w), _xor(_get(x, w), flips)))
+
+
+@_inline
+def _shift(
+    cyclic: bool, axis: int, direction: int, zero: int, state: Integers, lines: Integers
+) -> None:
+    words, last = state[WORDS], state[ROWS + axis] - 1
+    q, sliding = zero + 8 * words, zero + 8 * words * SLIDING
+    step = direction * (1 if axis else state[COLS])
+    edge, joined = lines[axis, last if direction > 0 else 0], _splat(_VECTOR, -1 if cyclic else 0)
+    for w in range(0, words, LANES):
+        _put(sliding, w, _get(q, w))
+    for w in range(0, words, LANES):
+        wrapped = _and(_displaced(sliding, w, -step * last), joined)
+        _put(q, w, _choose(_get(edge, w), wrapped, _displaced(sliding, w, step)))
+
+
+@_inline
+def _spread(plane: int, axis: int, state: Integers, lines: Integers, r: Bytes) -> None:
+    """Put R in every line along `axis`."""
+    for w in range(0, state[WORDS], LANES):
+        bits = _splat(_VECTOR, 0)
+        for k in range(state[COLS - axis]):
+            bits = _or(bits, _and(_get(lines[1 - axis, k], w), _splat(_VECTOR, -np.int64(r[k]))))
+        _put(plane, w, bits)
+
+
+@_inline
+def _gather(
+    x: int, flip: int, zero: int, axis: int, state: Integers, lines: Integers, r: Bytes
+) -> None:
+    a = zero + 24 * state[WORDS]
+    for k in range(state[COLS - axis]):
+        bits = _splat(_VECTOR, 0)
+        for w in range(0, state[WORDS], LANES):
+            active = _and(_get(a, w), _get(lines[1 - axis, k], w))
+            bits = _or(bits, _and(active, _xor(_get(x, w), _splat(_VECTOR, flip))))
+        r[k] = _scalar(_or_across(bits)) != 0
+
+
+@_inline
+def _exchange(
+    action: int, x: int, flip: int, to: int, axis: int, state: Integers, r: Bytes, port: Bytes
+) -> None:
+    """Pass one line between R and either the store or the host."""
+    length, cols, line = state[COLS - axis], state[COLS], state[L]
+    for k in range(length):
+        pe = k * cols + line if axis else line * cols + k
+        if action == Action.FETCH:
+            r[k] = (raw.words(x)[pe >> 6] ^ flip) >> (pe & 63) & 1
+        elif action == Action.PUT:
+            cleared = raw.words(to)[pe >> 6] & ~(1 << (pe & 63))
+            raw.words(to)[pe >> 6] = cleared | np.int64(r[k]) << (pe & 63)
+        elif action == Action.RECEIVE:
+            r[k] = port[state[PORT] + (k >> 3)] >> (k & 7) & 1
+        else:
+            port[state[PORT] + (k >> 3)] |= r[k] << (k & 7)
+    if action >= Action.RECEIVE:
+        state[PORT] += (length + 7) >> 3
 
 
 @cache.jit(isa, vector, arithmetic, raw, _nrt=False)
@@ -88,146 +168,70 @@ def execute(
     state: Integers,
     frames: Integers,
     lines: Integers,
-    r: NDArray[np.uint8],
-    port: NDArray[np.uint8],
+    r: Bytes,
+    port: Bytes,
     budget: int,
 ) -> bool:
     """Go on for up to `budget` cycles. True once the outermost routine has ended.
 
-    `lines[axis, k]` is the address of a plane that is true in line k. R holds one bit a byte, and
+    A call's numbers are its routine, its rounds, a count of bases, and each one's register, offset
+    and stride. `lines[axis, k]` is a plane that is true in line k. R holds one bit a byte, and
     `port` holds the host's lines, packed.
     """
-    pc, level, words, cols = state[PC], state[LEVEL], state[WORDS], state[COLS]
-    size, frame = 8 * words, level * FRAME + BASES
-    registers = frames[BASES]
-    q, c, a, spread = (
-        registers + size,
-        registers + 2 * size,
-        registers + 3 * size,
-        registers + 4 * size,
-    )
-    sliding = registers + SLIDING * size
-    spent = 0
+    pc, level, words, zero = state[PC], state[LEVEL], state[WORDS], frames[BASES]
+    size, spent = 8 * words, 0
     while True:
-        action = code[pc, ACTION]
+        action, at, frame = code[pc, ACTION], code[pc, NUMBERS], level * FRAME
         if action == CALL:
-            at = code[pc, NUMBERS]
-            level += 1
-            frames[level * FRAME + CALLER], frames[level * FRAME + ROUND] = pc, numbers[at + 1]
-            frames[frame + FRAME] = registers
+            callee = frame + FRAME
+            frames[callee + CALLER], frames[callee + ROUNDS] = pc, numbers[at + 1]
+            frames[callee + BASES] = zero
             for k in range(numbers[at + 2]):
                 base, offset = numbers[at + 3 + 3 * k], numbers[at + 4 + 3 * k]
-                frames[frame + FRAME + 1 + k] = frames[frame + base] + offset * size
-            pc, frame = numbers[at], frame + FRAME
+                frames[callee + BASES + 1 + k] = frames[frame + BASES + base] + offset * size
+            pc, level = numbers[at], level + 1
             continue
-        if action == RETURN:
-            if level == 0:
-                break
-            caller = frames[level * FRAME + CALLER]
-            frames[level * FRAME + ROUND] -= 1
-            if frames[level * FRAME + ROUND]:
-                at = code[caller, NUMBERS]
+        if action == RETURN and level:
+            frames[frame + ROUNDS] -= 1
+            if frames[frame + ROUNDS]:
+                at = code[frames[frame + CALLER], NUMBERS]
                 for k in range(numbers[at + 2]):
-                    frames[frame + 1 + k] += numbers[at + 5 + 3 * k] * size
+                    frames[frame + BASES + 1 + k] += numbers[at + 5 + 3 * k] * size
                 pc = numbers[at]
             else:
-                pc, level, frame = caller + 1, level - 1, frame - FRAME
+                pc, level = frames[frame + CALLER] + 1, level - 1
             continue
-        if spent == budget:
+        if action == RETURN or spent == budget:
             break
 
-        x = frames[frame + code[pc, X_BASE]] + code[pc, X_OFFSET] * size
-        to = frames[frame + code[pc, TO_BASE]] + code[pc, TO_OFFSET] * size
-        flip, source = np.int64(code[pc, FLIP]), code[pc, SOURCE]
+        x = frames[frame + BASES + code[pc, X_BASE]] + code[pc, X_OFFSET] * size
+        to = frames[frame + BASES + code[pc, TO_BASE]] + code[pc, TO_OFFSET] * size
+        flip, source, axis = np.int64(code[pc, FLIP]), code[pc, SOURCE], code[pc, AXIS]
         if source == Source.NUMBER:
-            flip ^= -(state[N] >> numbers[code[pc, NUMBERS]] & 1)
+            flip ^= -(state[N] >> numbers[at] & 1)
         elif source >= Source.EVERY_ROW:
-            along = 1 if source == Source.EVERY_ROW else 0
-            for w in range(0, words, LANES):
-                bits = _splat(_PLANES, 0)
-                for k in range(state[ROWS + along]):
-                    bits = _or(
-                        bits, _and(_get(lines[along, k], w), _splat(_PLANES, -np.int64(r[k])))
-                    )
-                _put(spread, w, bits)
-        flips = _splat(_PLANES, flip)
+            _spread(x, 0 if source == Source.EVERY_ROW else 1, state, lines, r)
 
-        if action <= Action.LOAD_A or action == Action.STORE:
-            to = to if action == Action.STORE else q + action * size
-            for w in range(0, words, LANES):
-                _put(to, w, _xor(_get(x, w), flips))
-        elif action == Action.STORE_ACTIVE:
-            for w in range(0, words, LANES):
-                _put(to, w, _choose(_get(a, w), _xor(_get(x, w), flips), _get(to, w)))
-        elif Action.ADD_Q <= action <= Action.ADD_ONE:
-            other = q if action == Action.ADD_Q else registers
-            ones = _splat(_PLANES, -1 if action == Action.ADD_ONE else 0)
-            for w in range(0, words, LANES):
-                first, second, carry = (
-                    _xor(_get(x, w), flips),
-                    _or(_get(other, w), ones),
-                    _get(c, w),
-                )
-                _put(q, w, _xor(_xor(first, second), carry))
-                _put(c, w, _choose(_xor(first, second), carry, first))
-        elif action == Action.XOR_Q:
-            for w in range(0, words, LANES):
-                _put(q, w, _xor(_get(q, w), _xor(_get(x, w), flips)))
-        elif action == Action.OR_Q:
-            for w in range(0, words, LANES):
-                _put(q, w, _or(_get(q, w), _xor(_get(x, w), flips)))
-        elif action == Action.AND_Q or action == Action.AND_A:
-            to = q if action == Action.AND_Q else a
-            for w in range(0, words, LANES):
-                _put(to, w, _and(_get(to, w), _xor(_get(x, w), flips)))
+        if action <= Action.STORE_ACTIVE:
+            _compute(action, x, flip, to, zero, words)
+        elif action <= Action.ROTATE:
+            _shift(action == Action.ROTATE, axis, numbers[at], zero, state, lines)
+        elif action == Action.GATHER:
+            _gather(x, flip, zero, axis, state, lines, r)
+        elif action == Action.READ:
+            state[N] = 2 * state[N] + ((raw.words(x)[0] ^ flip) & 1)
+        elif action == Action.SET_R:
+            for k in range(len(r)):
+                r[k] = numbers[at + (k >> 5)] >> (k & 31) & 1
+        elif action == Action.SET_N:
+            state[N] = numbers[at]
+        elif action == Action.SET_L:
+            state[L] = state[N] // numbers[at] % numbers[at + 1]
+        elif action == Action.ADVANCE:
+            planes = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
+            frames[frame + BASES + code[pc, TO_BASE]] += planes * size
         else:
-            axis, at = code[pc, AXIS], code[pc, NUMBERS]
-            length, across = state[ROWS + axis], state[COLS - axis]
-            pitch, across_pitch = (1, cols) if axis else (cols, 1)
-            if action == Action.SHIFT or action == Action.ROTATE:
-                step = numbers[at] * pitch
-                edge = lines[axis, length - 1 if step > 0 else 0]
-                joined = _splat(_PLANES, -1 if action == Action.ROTATE else 0)
-                for w in range(0, words, LANES):
-                    _put(sliding, w, _get(q, w))
-                for w in range(0, words, LANES):
-                    wrapped = _and(_displaced(sliding, w, step * (1 - length)), joined)
-                    _put(q, w, _choose(_get(edge, w), wrapped, _displaced(sliding, w, step)))
-            elif action == Action.GATHER:
-                for k in range(across):
-                    bits = _splat(_PLANES, 0)
-                    for w in range(0, words, LANES):
-                        active = _and(_get(a, w), _get(lines[1 - axis, k], w))
-                        bits = _or(bits, _and(active, _xor(_get(x, w), flips)))
-                    r[k] = _scalar(_or_across(bits)) != 0
-            elif action == Action.FETCH:
-                for k in range(across):
-                    pe = state[L] * pitch + k * across_pitch
-                    r[k] = (raw.words(x)[pe >> 6] ^ flip) >> (pe & 63) & 1
-            elif action == Action.PUT:
-                for k in range(across):
-                    pe = state[L] * pitch + k * across_pitch
-                    cleared = raw.words(to)[pe >> 6] & ~(1 << (pe & 63))
-                    raw.words(to)[pe >> 6] = cleared | np.int64(r[k]) << (pe & 63)
-            elif action == Action.READ:
-                state[N] = 2 * state[N] + ((raw.words(x)[0] ^ flip) & 1)
-            elif action == Action.SET_R:
-                for k in range(len(r)):
-                    r[k] = numbers[at + (k >> 5)] >> (k & 31) & 1
-            elif action == Action.SET_N:
-                state[N] = numbers[at]
-            elif action == Action.SET_L:
-                state[L] = state[N] // numbers[at] % numbers[at + 1]
-            elif action == Action.ADVANCE:
-                planes = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
-                frames[frame + code[pc, TO_BASE]] += planes * size
-            else:
-                for k in range(across):
-                    if action == Action.RECEIVE:
-                        r[k] = port[state[PORT] + (k >> 3)] >> (k & 7) & 1
-                    else:
-                        port[state[PORT] + (k >> 3)] |= r[k] << (k & 7)
-                state[PORT] += (across + 7) >> 3
+            _exchange(action, x, flip, to, axis, state, r, port)
         pc, spent = pc + 1, spent + 1
     state[PC], state[LEVEL] = pc, level
     state[CYCLES] += spent

@@ -15,7 +15,6 @@ from dapsim.micro.assembler import Assembler
 from dapsim.micro.isa import (
     ONE,
     ZERO,
-    A,
     Action,
     Bit,
     C,
@@ -330,7 +329,7 @@ class Floats:
         for plane, bit in zip(key, [*a[:-1], ONE], strict=True):
             asm.store(plane, asm.test_xor(bit, flip))
         asm.activate(*self.exponent(a), self.quiet(a))
-        asm.fill(key, A, masked=True)
+        asm.fill(key, ONE, masked=True)
         return key
 
     def from_key(self, out: Word, key: Word, largest: bool) -> None:

@@ -64,7 +64,7 @@ def counting(layout: Layout, axis: int) -> Routine:
     return asm.routine("iota")
 
 
-def _relaying(bits: int, axis: int, to_axis: int, spread: bool) -> Routine:
+def _passing(bits: int, axis: int, to_axis: int, spread: bool) -> Routine:
     """Operands out and a: line L along `axis` goes to line L, or every line, along `to_axis`."""
     asm = Assembler()
     asm.control(Action.FETCH, x=_IN, axis=axis)
@@ -93,7 +93,7 @@ def picking(new: Layout, old: Layout, axis: int, line: int | None = None) -> Rou
     asm, across = Assembler(), 1 - axis
     if line is not None:
         asm.choose_line(line)
-    word, strides = _relaying(new.bits, axis, axis, True), (new.stride(across), old.stride(across))
+    word, strides = _passing(new.bits, axis, axis, True), (new.stride(across), old.stride(across))
     asm.call(word, operand(0), operand(1), times=new.axes[across].words, strides=strides)
     return asm.routine("pick")
 
@@ -101,7 +101,7 @@ def picking(new: Layout, old: Layout, axis: int, line: int | None = None) -> Rou
 def turning(new: Layout, old: Layout) -> Routine:
     """Operands out and a, on a square of PEs: each line is read one way and written the other."""
     axis = min((0, 1), key=lambda axis: (old.axes[axis].used, old.axes[axis].length))
-    routine = _relaying(old.bits, axis, 1 - axis, old.axes[axis].length == 1)
+    routine = _passing(old.bits, axis, 1 - axis, old.axes[axis].length == 1)
     for k in (0, 1):
         routine = repeat(routine, old.axes[k].words, (new.stride(1 - k), old.stride(k)))
     return _each_line(old.axes[axis], routine, 2)

@@ -26,6 +26,8 @@ class Source(IntEnum):
 
 
 class Action(IntEnum):
+    """What an instruction does. The interpreter tells the groups apart by their order."""
+
     LOAD_Q = 0  # Q = X
     LOAD_C = auto()
     LOAD_A = auto()

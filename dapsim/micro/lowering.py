@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from dapsim.dtypes import DType, RouteType
+from dapsim.dtypes import RouteType
 from dapsim.errors import ProgramError
 from dapsim.ir import DEPTH, ELEMENTWISE, Block, Graph, Op, Value, reads
-from dapsim.machine import Machine, Mapping, Rounding
+from dapsim.machine import Machine, Mapping
 from dapsim.micro import highways, memory, moves
 from dapsim.micro.assembler import clearing, copying, repeat
 from dapsim.micro.isa import Routine
@@ -209,7 +209,7 @@ class _Block:
         for value in args:
             dtype, number = value.type.dtype, shared.graph.constant(value)
             if number is not None:
-                inputs.append(Input(dtype, _pattern(repr(number), number, dtype, rounding)))
+                inputs.append(Input(dtype, int(encode(number, dtype, rounding))))
             else:
                 inputs.append(Input(dtype, overwritten=self.homes[value] is out))
                 stored += [] if inputs[-1].overwritten else [value]
@@ -297,12 +297,6 @@ class _Block:
                 self.copy(op, value, sources[home], self.homes[value], True)
         for home, value in strays.items():
             self.copy(op, value, home, sources[home], True)
-
-
-@lru_cache(1024)
-def _pattern(spelling: str, number: Any, dtype: DType, rounding: Rounding) -> int:
-    """A constant's bits. Its spelling keeps -0.0 and 0.0 apart in the cache."""
-    return int(encode(number, dtype, rounding))
 
 
 @lru_cache(1024)
