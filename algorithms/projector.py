@@ -5,20 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import dapsim as dap
-from dapsim.algorithms.collimator import Collimator, Perfect, load_collimator
+from dapsim.algorithms.blur import Blurring, load_blurring
+from dapsim.algorithms.collimator import Perfect, load_perfect
+from dapsim.algorithms.neighbors import total
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.rebin import Rebin, load_rebin
 from dapsim.algorithms.sampling import sampling
-from dapsim.algorithms.shear import Shear, load_shear, with_rise
+from dapsim.algorithms.shear import Shear, load_shear, toward
 from dapsim.algorithms.views import HeldViews, Run
 
 
 @dataclass(frozen=True)
 class Projector:
     shear: Shear
-    collimator: Collimator
+    collimator: Perfect | Blurring
     rebin: Rebin
-    halves: tuple[Run, ...]
+    runs: tuple[Run, ...]
     pixel_survival: dap.Plane | None = None  # SPECT: a plane for each view, transposed as it is
     bin_survival: dap.Plane | None = None  # PET
 
@@ -32,8 +34,8 @@ class Projector:
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
-        sums = self.collimator.collector(self.rebin.lines_shape[0], self.dtype)
-        for run in self.halves:
+        sums = self.collimator.empty(self.rebin.lines_shape[0], self.dtype)
+        for run in self.runs:
             turned = image.T if run.transposed else image
             for k in dap.loop(run.views):
                 view = run.first + k
@@ -46,14 +48,14 @@ class Projector:
     def back(self, data: dap.Plane) -> dap.Plane:
         lines = self.rebin.back(data if self.bin_survival is None else data * self.bin_survival)
         sums, parts = self.collimator.back(lines), []
-        for run in self.halves:
-            total = dap.variable(dap.zeros((self.shear.size,) * 2, self.dtype))
+        for run in self.runs:
+            image = dap.variable(dap.zeros((self.shear.plan.size,) * 2, self.dtype))
             for k in dap.loop(run.views):
                 view = run.first + k
                 cells = self.collimator.spread(sums, view)
-                total += self._attenuated(self.shear.back(cells, view), view)
-            parts.append(total.T if run.transposed else total.copy())
-        return sum(parts[1:], parts[0])
+                image += self._attenuated(self.shear.back(cells, view), view)
+            parts.append(image.T if run.transposed else image)
+        return total(parts)
 
     def _attenuated(self, image: dap.Plane, view: dap.Plane) -> dap.Plane:
         return image if self.pixel_survival is None else image * self.pixel_survival[view]
@@ -72,9 +74,11 @@ def pixel_survival(
         turned = attenuation.T if run.transposed else attenuation
         for k in dap.loop(run.views):
             view = run.first + k
-            crossed = shear.forward(turned, view)
+            fraction = shear.fraction[view]
+            crossed = toward(shear.forward(turned, view), -1, fraction)
             path = dap.cumsum(crossed, 0, reverse=run.camera_below) - crossed / 2
-            survival[view] = dap.exp(shear.back(with_rise(path), view) * -row_lengths[view, 0])
+            path = shear.back(toward(path, 1, fraction), view)
+            survival[view] = dap.exp(path * -row_lengths[view, 0])
     return survival
 
 
@@ -82,8 +86,7 @@ def pixel_survival(
 @dap.section("attenuation")
 def bin_survival(projector: Projector, pixel_length: float, attenuation: dap.Plane) -> dap.Plane:
     """exp(-integral of the attenuation) along each bin's whole line."""
-    sharp = replace(projector, collimator=Perfect(projector.collimator.plan))
-    return dap.exp(sharp.forward(attenuation) * -pixel_length)
+    return dap.exp(projector.forward(attenuation) * -pixel_length)
 
 
 def load_projector(
@@ -96,8 +99,11 @@ def load_projector(
     else:
         plan = sampling(geometry, system.blur)
         shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)
-        collimator = load_collimator(array, held, system.blur, plan, dtype)
-        projector = Projector(shear, collimator, rebin, held.halves)
+        blur = system.blur
+        collimator = (
+            load_blurring(array, held, blur, shear) if blur else load_perfect(array, held, shear)
+        )
+        projector = Projector(shear, collimator, rebin, held.orientations)
     if system.attenuation is None:
         return projector
     attenuation = array.load(system.attenuation, dtype, "attenuation map")

@@ -1,11 +1,13 @@
-"""Rebinning by area, from each view's line of cells to the detector's bins, all views at once.
+"""Rebinning by area, from each view's lines of cells to the detector's bins, all views at once.
 
-A bin is 1 to 1.41 cells wide, so it overlaps at most three. The last one, its anchor, adds up
-their shares, and a single move then closes the anchors up into bins.
+A bin is 1 to 1.41 cells wide, so it overlaps at most three of each line. One cell, its anchor, adds
+up their shares, and a single move then closes the anchors up into bins.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,43 +15,44 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import dapsim as dap
+from dapsim.algorithms.neighbors import total
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.algorithms.sampling import Sampling
+from dapsim.algorithms.shear import along
 from dapsim.algorithms.views import HeldViews
-
-_OVERLAPPED = (-2, -1, 0)
 
 
 @dataclass(frozen=True)
 class Rebin:
-    shares: tuple[dap.Plane, ...]  # at each anchor, of the cells up to it; 0 elsewhere
+    shares: tuple[dict[int, dap.Plane], ...]  # for each line, at anchors, of the cell so far along
     closing: dap.Plane
     opening: dap.Plane
     lines_shape: tuple[int, int]
     data_shape: tuple[int, int]
 
     @dap.section("rebin")
-    def forward(self, lines: dap.Plane) -> dap.Plane:
-        cells = lines.resize(self.closing.shape)
-        first, second, third = (
-            share * cells.neighbor(0, step, edges="planar")
-            for step, share in zip(_OVERLAPPED, self.shares, strict=True)
+    def forward(self, lines: Sequence[dap.Plane]) -> dap.Plane:
+        padded = (line.resize(self.closing.shape) for line in lines)
+        anchors = total(
+            share * along(cells, step)
+            for cells, shares in zip(padded, self.shares, strict=True)
+            for step, share in shares.items()
         )
-        return (first + second + third).move(self.closing).resize(self.data_shape)
+        return anchors.move(self.closing).resize(self.data_shape)
 
     @dap.section("rebin")
-    def back(self, data: dap.Plane) -> dap.Plane:
+    def back(self, data: dap.Plane) -> tuple[dap.Plane, ...]:
         anchors = data.broadcast(self.data_shape).resize(self.opening.shape).move(self.opening)
-        first, second, third = (
-            (share * anchors).neighbor(0, -step, edges="planar")
-            for step, share in zip(_OVERLAPPED, self.shares, strict=True)
+        padded = (
+            total(along(share * anchors, -step) for step, share in shares.items())
+            for shares in self.shares
         )
-        return (first + second + third).resize(self.lines_shape)
+        return tuple(cells.resize(self.lines_shape) for cells in padded)
 
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DType) -> Rebin:
     geometry = held.geometry
-    shape = (len(held), max(plan.line_length + 2, geometry.bins))
+    shape = (len(held), max(plan.line_length + 3, geometry.bins))
     stretch = 1 / held.cell_width - 1
     offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
     first_edge = plan.line_length / 2 - (geometry.bins / 2 + offset) / held.cell_width
@@ -75,13 +78,19 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
     def anchors() -> Indices:
         return bins + anchor_offsets(bins)
 
-    def shares(step: int) -> dap.Plane:
+    def share(start: float) -> dap.Plane:
+        """Of the cell that starts this far along from the start of each anchor."""
+
         def overlap() -> Floats:
-            left = edge_offsets(bins) - anchor_offsets(bins) - step
-            right = edge_offsets(bins + 1) + 1 - anchor_offsets(bins) - step
+            left = edge_offsets(bins) - anchor_offsets(bins) - start
+            right = edge_offsets(bins + 1) + 1 - anchor_offsets(bins) - start
             return at_anchors(np.clip(right, 0, 1) - np.clip(left, 0, 1))
 
         return array.load(dap.Lazy(shape, overlap), dtype, "rebin shares")
+
+    def shares(line_offset: float) -> dict[int, dap.Plane]:
+        last = -math.ceil(line_offset)
+        return {step: share(step + line_offset) for step in range(last - 2, last + 1)}
 
     def closing() -> Indices:
         return anchor_offsets(np.minimum(columns, geometry.bins - 1))
@@ -92,7 +101,7 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Sampling, dtype: dap.DTy
         return np.asarray(passed - 1 - columns).clip(-high, -low)
 
     return Rebin(
-        tuple(map(shares, _OVERLAPPED)),
+        tuple(map(shares, plan.line_offsets)),
         array.load(dap.Lazy(shape, closing), dap.route(low, high), "rebin routes"),
         array.load(
             dap.Lazy(shape, opening), dap.route(-high, -low, spreading=True), "rebin routes"

@@ -1,7 +1,7 @@
 """How finely the parallel beam is sampled: choices that the array and the reference make alike.
 
-Each view's rays cross every row of the image (or of its transpose) one cell apart, and end on a
-line of cells. Collimator blur is exact at a few rows, the knots, and interpolated between them.
+Each view's rays cross every row of the image (or of its transpose) one cell apart, and end on
+lines of cells. Collimator blur is exact at a few rows, the knots, and interpolated between them.
 It is built from diffusion steps. One at rate r moves that share of each cell a stride s each way,
 and so adds 2 r s^2 to the variance.
 """
@@ -32,6 +32,7 @@ class Rung(NamedTuple):
 @dataclass(frozen=True)
 class Sampling:
     size: int
+    line_offsets: tuple[float, ...]  # of each of a view's lines, in cells
     band: int = 0  # rows from one knot to the next, a power of two
     bands: int = 0  # the knots are at rows 0, band, ..., bands * band
     knot_ladder: tuple[Rung, ...] = ()  # from one knot to the next
@@ -68,7 +69,7 @@ def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Flo
 def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     size = geometry.size
     if blur is None:
-        return Sampling(size)
+        return Sampling(size, (0, 0.5))
     cell, pixel = float(np.cos(geometry.tilts).min()), geometry.millimeters
 
     # The blur is narrowest at the front of the image's inscribed circle.
@@ -84,6 +85,7 @@ def sampling(geometry: Geometry, blur: Blur | None) -> Sampling:
     nearest_knot = variance(0)  # no part of its line is behind the centre
     return Sampling(
         size,
+        (0,),
         band,
         bands=math.ceil(size / band),
         knot_ladder=_quick_ladder(variance(farthest) - variance(farthest - band / cell)),

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import dapsim as dap
+from dapsim.algorithms.neighbors import total
 from dapsim.algorithms.problem import (
     Convolution,
     Floats,
@@ -54,19 +55,18 @@ class Filter:
             return plane.neighbor(rows, cols, edges="cyclic" if self.periodic else "planar")
 
         def along(row: dap.Plane | int) -> dap.Plane:
-            taps = [
+            return total(
                 self.kernel[row, reach + step] * shifted(plane, 0, sense * step)
                 for step in range(-reach, reach + 1)
-            ]
-            return sum(taps[1:], taps[0])
+            )
 
-        total = along(middle)
+        parts = [along(middle)]
         for side in (-1, 1) if middle else ():
             beyond = dap.variable(dap.zeros(plane.shape, plane.dtype))
             for k in dap.loop(middle):
                 beyond.set(shifted(beyond + along(middle + side * (middle - k)), sense * side, 0))
-            total = total + beyond
-        return total
+            parts.append(beyond)
+        return total(parts)
 
 
 LoadedSystem = Projector | Direct | Filter

@@ -7,6 +7,7 @@ since a mesh has no cheap reversal, the host flips those views as it loads and r
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,11 +49,17 @@ class HeldViews:
             if counts[k]
         )
         upright = sum(counts[:2])
-        halves = Run(0, upright, False), Run(upright, len(self) - upright, True)
-        self.halves = tuple(run for run in halves if run.views)
+        runs = Run(0, upright, False), Run(upright, len(self) - upright, True)
+        self.orientations = tuple(run for run in runs if run.views)
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @cached_property
+    def slides(self) -> Floats:
+        """A column for each view: how many cells each row lies off its rays to the middle row."""
+        size = self.geometry.size
+        return np.atleast_3d(np.round(self.slope * ((size - 1) / 2 - np.arange(size)), 9))
 
     def held(self, sinogram: Floats) -> Floats:
         """These views of a whole sinogram."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, sparse
 
 from dapsim.algorithms.problem import (
-    Blur,
     Convolution,
     Floats,
     Geometry,
@@ -19,7 +19,7 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.sampling import Rung, Sampling, blur_variance, sampling
+from dapsim.algorithms.sampling import Rung, blur_variance, sampling
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -71,16 +71,18 @@ class _Beam:
             )
         plan = sampling(geometry, system.blur)
         self.shape = system.image_shape
-        self.lines_shape = (views.size, plan.line_length)
-        self.rebin = _overlaps(geometry, views, plan)
+        kind = _BlurredRays if system.blur else _SharpRays
+        cells = np.add.outer(kind.OFFSETS, plan.cell_centers)
+        self.lines_shape = (views.size, *cells.shape)
+        self.rebin = _overlaps(geometry, views, cells.ravel())
         self.batches = []
         for quadrant in range(4):
             rows = np.flatnonzero(geometry.quadrants[views] == quadrant)
             count = max(1, BATCH // geometry.size**2)
             for batch in (rows[start : start + count] for start in range(0, rows.size, count)):
-                self.batches.append((batch, _Rays(system, quadrant, geometry.tilts[views[batch]])))
+                self.batches.append((batch, kind(system, quadrant, geometry.tilts[views[batch]])))
         if system.attenuation is not None and system.modality == "pet":
-            path = _Beam(ParallelBeam(geometry), views).forward(system.attenuation)
+            path = self.forward(system.attenuation)
             survival = np.exp(-path.ravel() * geometry.millimeters / 10)
             self.rebin = (sparse.diags_array(survival) @ self.rebin).tocsr()
         self.unbin = self.rebin.T
@@ -99,97 +101,123 @@ class _Beam:
         return image
 
 
-def _overlaps(geometry: Geometry, views: Indices, plan: Sampling) -> sparse.csr_array:
-    """The share of each cell of each line that falls in each bin."""
+def _overlaps(geometry: Geometry, views: Indices, cells: Floats) -> sparse.csr_array:
+    """The share of each cell of each view that falls in each bin."""
     width = np.cos(geometry.tilts[views])[:, None]
-    left = width * (plan.cell_centers - 0.5) + geometry.bins / 2 + geometry.center_offset
+    left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
     first = np.floor(np.round(left, 9))
     share = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
     bins, shares = np.stack([first, first + 1]).astype(np.intp), np.stack([share, 1 - share])
     kept = (bins >= 0) & (bins < geometry.bins) & (shares > 0)
     _, view, cell = np.nonzero(kept)
-    places = (view * geometry.bins + bins[kept], view * plan.line_length + cell)
+    places = (view * geometry.bins + bins[kept], view * cells.size + cell)
     return sparse.csr_array((shares[kept], places), (len(views) * geometry.bins, left.size))
 
 
 class _Rays:
     """Views of an image that has been turned to have the camera above it, give or take a tilt.
 
-    The pixel at (x, y) lands between the two cells around x + y tan(tilt).
+    The ray through the pixel at (x, y) crosses the middle row at x + y tan(tilt).
     """
 
     def __init__(self, system: ParallelBeam, quadrant: int, tilts: Floats) -> None:
         geometry = system.geometry
         self.quadrant = quadrant
         self.plan = sampling(geometry, system.blur)
-        self.size = geometry.size
-        self.heights = (self.size - 1) / 2 - np.arange(self.size)
+        self.heights = (geometry.size - 1) / 2 - np.arange(geometry.size)
         starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
-        whole, fraction = np.divmod(starts + self.plan.margin + self.plan.spare, 1)
-        self.rows = (np.arange(tilts.size)[:, None], np.arange(self.size), whole.astype(np.intp))
-        self.fraction = fraction[:, :, None]
-
+        first = np.floor(starts).astype(np.intp) + self.plan.margin + self.plan.spare
+        self.rows = (np.arange(tilts.size)[:, None], np.arange(geometry.size), first)
+        self.fraction = (starts % 1)[:, :, None]
         self.survival: Floats | None = None
         if system.attenuation is not None and system.modality == "spect":
             near = self._placed(np.rot90(system.attenuation, -quadrant))
             crossed = (1 - self.fraction) * near + self.fraction * np.roll(near, 1, axis=2)
-            path = self._sampled(np.cumsum(crossed, axis=1) - crossed / 2)
+            path = np.cumsum(crossed, axis=1) - crossed / 2
+            path = self._picked((1 - self.fraction) * path + self.fraction * np.roll(path, -1, 2))
             self.survival = np.exp(-path * geometry.millimeters / 10 / np.cos(tilts)[:, None, None])
 
-        self.knot_shares = np.ones((1, self.size))
-        self.steps: list[list[tuple[Floats, int]]] = [[]]  # those that follow each knot
-        if system.blur:
-            self._plan_blur(geometry, system.blur, tilts[:, None])
+    def _added(self, image: Floats, shares: Floats) -> Floats:
+        """For each view, sums down the columns, each with its own shares of the rows."""
+        return shares @ self._placed(image if self.survival is None else image * self.survival)
 
-    def _plan_blur(self, geometry: Geometry, blur: Blur, tilts: Floats) -> None:
-        """For each knot from the farthest, its share of each row and its diffusion to the next."""
-        plan, edge = self.plan, self.heights[0]
-        spaced = plan.band * np.arange(plan.bands + 1)
-        knots = edge - spaced[::-1] if self.quadrant < 2 else spaced - edge
-        self.knot_shares = np.maximum(1 - abs(knots[:, None] - self.heights) / plan.band, 0)
-
-        reach = edge * (1 + abs(np.tan(tilts)))
-        cells = np.clip(plan.cell_centers, -reach, reach)
-        y = knots[:, None, None]
-        x = cells - y * np.tan(tilts)
-        behind = np.minimum(x * np.sin(tilts) - y * np.cos(tilts), plan.farthest)
-        variances = blur_variance(geometry, blur, behind) / np.cos(tilts) ** 2
-        self.steps = [_steps(gain, plan.knot_ladder) for gain in variances[:-1] - variances[1:]]
-        self.steps.append(_steps(variances[-1], plan.last_ladder))
-
-    def forward(self, image: Floats) -> Floats:
-        placed = self._placed(image if self.survival is None else image * self.survival)
-        spilt = self.knot_shares * self.fraction.transpose(0, 2, 1)
-        knots = (self.knot_shares - spilt) @ placed + np.roll(spilt @ placed, 1, axis=2)
-        lines = np.zeros((len(placed), self.plan.line_length))
-        for k, steps in enumerate(self.steps):
-            lines += knots[:, k]
-            for rate, stride in steps:
-                lines += _second_difference(rate * lines, stride)
-        return lines
-
-    def back(self, lines: Floats) -> Floats:
-        knots: list[Floats] = []
-        for steps in reversed(self.steps):
-            for rate, stride in reversed(steps):
-                lines = lines + rate * _second_difference(lines, stride)
-            knots.insert(0, lines)
-        cells = self.knot_shares.T @ np.stack(knots, axis=1) if self.plan.bands else lines[:, None]
-        pixels = self._sampled(
-            np.broadcast_to(cells, (len(lines), self.size, self.plan.line_length))
-        )
+    def _spread(self, sums: Floats, shares: Floats) -> Floats:
+        """The transpose of `_added`."""
+        pixels = self._picked(shares.transpose(0, 2, 1) @ sums)
         return np.asarray((pixels if self.survival is None else pixels * self.survival).sum(axis=0))
 
     def _placed(self, pixels: Floats) -> Floats:
         """Each row of pixels, slid along its row of cells by a whole number of them."""
-        cells = np.zeros((len(self.fraction), self.size, self.plan.line_length))
-        sliding_window_view(cells, self.size, axis=2, writeable=True)[self.rows] = pixels
+        cells = np.zeros((len(self.fraction), self.plan.size, self.plan.line_length))
+        sliding_window_view(cells, self.plan.size, axis=2, writeable=True)[self.rows] = pixels
         return cells
 
-    def _sampled(self, cells: Floats) -> Floats:
-        """The cells' values at the pixels."""
-        around = sliding_window_view(cells, self.size + 1, axis=2)[self.rows]
-        return np.asarray((1 - self.fraction) * around[..., :-1] + self.fraction * around[..., 1:])
+    def _picked(self, cells: Floats) -> Floats:
+        return np.asarray(sliding_window_view(cells, self.plan.size, axis=2)[self.rows])
+
+
+class _SharpRays(_Rays):
+    """A row is shared between the two nearest multiples of half a cell."""
+
+    OFFSETS = (0, 0.5, 1)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return _tent(self.fraction - self.OFFSETS, 0.5).transpose(0, 2, 1).copy()
+
+    def forward(self, image: Floats) -> Floats:
+        return self._added(image, self.shares)
+
+    def back(self, lines: Floats) -> Floats:
+        return self._spread(lines, self.shares)
+
+
+class _BlurredRays(_Rays):
+    """A row is shared between two whole cells of two knots, which diffuse toward the camera."""
+
+    OFFSETS = (0,)
+
+    def __init__(self, system: ParallelBeam, quadrant: int, tilts: Floats) -> None:
+        super().__init__(system, quadrant, tilts)
+        assert system.blur
+        plan, edge, tilts = self.plan, self.heights[0], tilts[:, None]
+        spaced = plan.band * np.arange(plan.bands + 1)
+        y = (edge - spaced[::-1] if quadrant < 2 else spaced - edge)[:, None]  # farthest first
+        rows, fraction = _tent(y - self.heights, plan.band), self.fraction.transpose(0, 2, 1)
+        self.shares = np.concatenate([rows * (1 - fraction), rows * fraction], axis=1)
+
+        reach = edge * (1 + abs(np.tan(tilts)))
+        x = np.clip(plan.cell_centers, -reach, reach) - y[:, None] * np.tan(tilts)
+        behind = np.minimum(x * np.sin(tilts) - y[:, None] * np.cos(tilts), plan.farthest)
+        wanted = blur_variance(system.geometry, system.blur, behind) / np.cos(tilts) ** 2
+        doubled = 2 * fraction % 1
+        already = (fraction * (1 - fraction) - doubled * (1 - doubled) / 4).mean(axis=2)
+        variances = np.maximum(wanted - already, 0)
+        self.steps = [_steps(gain, plan.knot_ladder) for gain in variances[:-1] - variances[1:]]
+        self.steps.append(_steps(variances[-1], plan.last_ladder))
+
+    def forward(self, image: Floats) -> Floats:
+        own, spilt = np.split(self._added(image, self.shares), 2, axis=1)
+        knots = own + np.roll(spilt, 1, axis=2)
+        lines = np.zeros_like(knots[:, 0])
+        for k, steps in enumerate(self.steps):
+            lines += knots[:, k]
+            for rate, stride in steps:
+                lines += _second_difference(rate * lines, stride)
+        return lines[:, None]
+
+    def back(self, lines: Floats) -> Floats:
+        knots, lines = np.empty((len(lines), len(self.steps), lines.shape[2])), lines[:, 0]
+        for k, steps in reversed(list(enumerate(self.steps))):
+            for rate, stride in reversed(steps):
+                lines = lines + rate * _second_difference(lines, stride)
+            knots[:, k] = lines
+        return self._spread(np.concatenate([knots, np.roll(knots, -1, axis=2)], 1), self.shares)
+
+
+def _tent(distance: Floats, spacing: float) -> Floats:
+    """The weights of linear interpolation."""
+    return np.maximum(1 - abs(distance) / spacing, 0)
 
 
 def _steps(variance: Floats, ladder: tuple[Rung, ...]) -> list[tuple[Floats, int]]:

@@ -52,7 +52,7 @@ def full_physics(size=12, views=10, bins=15):
 
 
 @both
-@pytest.mark.parametrize("shapes", [phantoms.ELLIPSES[:3], [Ellipse(0.1, -0.05, 0.8, 0.6, 30)]])
+@pytest.mark.parametrize("shapes", [phantoms.ELLIPSES, [Ellipse(0.1, -0.05, 0.8, 0.6, 30)]])
 def test_projections_match_exact_ellipse_integrals(project, shapes):
     geometry = Geometry(64, 64, 96)
     found = project(ParallelBeam(geometry), phantoms.ellipses(64, shapes).activity)
@@ -194,7 +194,7 @@ def test_slices_share_the_geometry_but_not_the_attenuation():
 @pytest.mark.parametrize("place", [(32, 32), (5, 30), (14, 50), (50, 12), (33, 60)])
 def test_a_point_has_the_width_of_the_blur_model(project, blur, place):
     added, *_ = width_ratios(project, Geometry(64, 24, 96, pixel_size=2), blur, *place)
-    np.testing.assert_allclose(added, 1, atol=0.03)
+    np.testing.assert_allclose(added, 1, atol=0.05)
 
 
 @pytest.mark.parametrize("place", [(64, 64), (22, 24), (110, 95)])

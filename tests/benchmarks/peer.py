@@ -127,19 +127,19 @@ def _timed_reconstruction(problems, iterations):
 
 def side_by_side(problems, iterations, rounds):
     """Median seconds and their ratios, and how far apart the two sides' images are."""
-    time_dapsim(problems[:2], 2)  # compile
+    # Too few iterations for noise to have taken over. They also compile our side.
+    theirs, mine = (side(problems[:2], 10).images for side in (time_peer, time_dapsim))
+    figures = {"images differ by": float(np.linalg.norm(theirs - mine) / np.linalg.norm(mine))}
     timings = {time_peer: [], time_dapsim: []}
     for _ in range(rounds):
         for side, results in timings.items():
             time.sleep(0.3)  # so that the other side's threads have stopped spinning
             results.append(side(problems, iterations))
     peer, ours = timings.values()
-    figures = {}
     for part in ("iteration", "setup"):
         theirs, mine = (statistics.median(getattr(t, part) for t in side) for side in (peer, ours))
         figures |= {f"peer {part}": theirs, f"dapsim {part}": mine, f"{part} ratio": theirs / mine}
-    apart = np.linalg.norm(peer[0].images - ours[0].images) / np.linalg.norm(ours[0].images)
-    return figures | {"images differ by": float(apart)}
+    return figures
 
 
 def scans(size, views, bins, slices=1):
@@ -164,7 +164,7 @@ def show(title, figures):
         peer, ours = (1e3 * figures[f"{side} {part}"] for side in ("peer", "dapsim"))
         ratio = figures[f"{part} ratio"]
         print(f"  {part:10} peer {peer:9.3f} ms, dapsim {ours:8.3f} ms: {ratio:5.1f}x", flush=True)
-    print(f"  the images differ by {figures['images differ by']:.1%}")
+    print(f"  after 10 iterations, the images differ by {figures['images differ by']:.1%}")
 
 
 if __name__ == "__main__":

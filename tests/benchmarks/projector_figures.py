@@ -22,7 +22,7 @@ BLUR = Blur(4, 0.05, 150)
 
 
 def ellipses():
-    cases = {"one": 1, "three": 3, "four, with a small hot one": 4}
+    cases = {"one": 1, "four": 4}
     for (name, count), size in itertools.product(cases.items(), (64, 128, 256)):
         geometry, shapes = Geometry(size, size, 3 * size // 2), phantoms.ELLIPSES[:count]
         found = project(ParallelBeam(geometry), phantoms.ellipses(size, shapes).activity)
