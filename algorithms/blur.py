@@ -160,6 +160,6 @@ def _variances(held: HeldViews, blur: Blur, plan: Sampling) -> Floats:
     behind = below / held.cell_width + across * held.cell_width * held.slope
     behind = np.minimum(np.where(held.camera_below, -behind, behind), plan.farthest)
     variances = blur_variance(held.geometry, blur, behind) / held.cell_width**2
-    # On average, whole cells have spread each view's rows this much more than half cells would.
-    coarseness = abs(held.slides - held.slides.round()).mean(axis=1) / 2
-    return np.asarray(variances - coarseness).clip(0)
+    fractions = held.slides % 1
+    interpolated = (fractions * (1 - fractions)).mean(axis=1)  # what the shear has added already
+    return np.asarray(variances - interpolated).clip(0)

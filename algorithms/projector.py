@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import dapsim as dap
 from dapsim.algorithms.blur import Blurring, load_blurring
-from dapsim.algorithms.collimator import Perfect, load_perfect
+from dapsim.algorithms.collimator import Perfect, Planes, load_perfect
 from dapsim.algorithms.neighbors import total
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.rebin import Rebin, load_rebin
@@ -21,6 +21,7 @@ class Projector:
     collimator: Perfect | Blurring
     rebin: Rebin
     runs: tuple[Run, ...]
+    paired: bool  # each run's second half faces its first, through no blur
     pixel_survival: dap.Plane | None = None  # SPECT: a plane for each view, transposed as it is
     bin_survival: dap.Plane | None = None  # PET
 
@@ -37,25 +38,35 @@ class Projector:
         sums = self.collimator.empty(self.rebin.lines_shape[0], self.dtype)
         for run in self.runs:
             turned = image.T if run.transposed else image
-            for k in dap.loop(run.views):
+            for k in dap.loop(run.views - self._copied):
                 view = run.first + k
                 cells = self.shear.forward(self._attenuated(turned, view), view)
                 self.collimator.collect(sums, view, cells)
-        data = self.rebin.forward(self.collimator.forward(sums))
+        data = self.rebin.forward(self._with_opposites(self.collimator.forward(sums), -1))
         return data if self.bin_survival is None else data * self.bin_survival
 
     @dap.section("back-project")
     def back(self, data: dap.Plane) -> dap.Plane:
         lines = self.rebin.back(data if self.bin_survival is None else data * self.bin_survival)
-        sums, parts = self.collimator.back(lines), []
+        sums, parts = self.collimator.back(self._with_opposites(lines, 1)), []
         for run in self.runs:
             image = dap.variable(dap.zeros((self.shear.plan.size,) * 2, self.dtype))
-            for k in dap.loop(run.views):
+            for k in dap.loop(run.views - self._copied):
                 view = run.first + k
                 cells = self.collimator.spread(sums, view)
                 image += self._attenuated(self.shear.back(cells, view), view)
             parts.append(image.T if run.transposed else image)
         return total(parts)
+
+    @property
+    def _copied(self) -> int:
+        """The views of each run that need no work, as their opposites have the same lines."""
+        return self.runs[0].views // 2 if self.paired and self.pixel_survival is None else 0
+
+    def _with_opposites(self, lines: Planes, sense: int) -> Planes:
+        if not self._copied:
+            return lines
+        return tuple(x + x.neighbor(sense * self._copied, 0, edges="planar") for x in lines)
 
     def _attenuated(self, image: dap.Plane, view: dap.Plane) -> dap.Plane:
         return image if self.pixel_survival is None else image * self.pixel_survival[view]
@@ -103,7 +114,7 @@ def load_projector(
         collimator = (
             load_blurring(array, held, blur, shear) if blur else load_perfect(array, held, shear)
         )
-        projector = Projector(shear, collimator, rebin, held.orientations)
+        projector = Projector(shear, collimator, rebin, held.orientations, held.paired and not blur)
     if system.attenuation is None:
         return projector
     attenuation = array.load(system.attenuation, dtype, "attenuation map")

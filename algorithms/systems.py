@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,29 +35,29 @@ class Direct:
 
 @dataclass(frozen=True)
 class Filter:
-    """A shift-invariant blur."""
+    """A shift-invariant blur, as one or more kernels in turn."""
 
-    kernel: dap.Plane
+    kernels: tuple[dap.Plane, ...]
     periodic: bool
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
-        return self._spread(image, -1)
+        return reduce(partial(self._spread, -1), self.kernels, image)
 
     @dap.section("back-project")
     def back(self, data: dap.Plane) -> dap.Plane:
-        return self._spread(data, 1)
+        return reduce(partial(self._spread, 1), self.kernels, data)
 
-    def _spread(self, plane: dap.Plane, sense: int) -> dap.Plane:
+    def _spread(self, sense: int, plane: dap.Plane, kernel: dap.Plane) -> dap.Plane:
         """Horner's rule, inward from the kernel's top and bottom rows, one step for each."""
-        middle, reach = (side // 2 for side in self.kernel.shape)
+        middle, reach = (side // 2 for side in kernel.shape)
 
         def shifted(plane: dap.Plane, rows: int, cols: int) -> dap.Plane:
             return plane.neighbor(rows, cols, edges="cyclic" if self.periodic else "planar")
 
         def along(row: dap.Plane | int) -> dap.Plane:
             return total(
-                self.kernel[row, reach + step] * shifted(plane, 0, sense * step)
+                kernel[row, reach + step] * shifted(plane, 0, sense * step)
                 for step in range(-reach, reach + 1)
             )
 
@@ -90,8 +91,17 @@ def load_system(
         return load_projector(array, system, dtype, views, lender)
     refuse_subset(views)
     if isinstance(system, Convolution):
-        return Filter(array.load(system.kernel, dtype, "blur kernel"), system.periodic)
+        kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))
+        return Filter(tuple(kernels), system.periodic)
     return Direct()
+
+
+def _factors(kernel: Floats) -> list[Floats]:
+    """A column and a row if the kernel is their product, as a Gaussian is, for far fewer taps."""
+    column, row = kernel.sum(1, keepdims=True), kernel.sum(0, keepdims=True) / kernel.sum()
+    rounding = 16 * kernel.size * np.finfo(kernel.dtype).eps
+    separable = min(kernel.shape) > 1 and np.allclose(column * row, kernel, rounding, atol=0)
+    return [column, row] if separable else [kernel]
 
 
 def reusable(loaded: LoadedSystem) -> LoadedSystem:

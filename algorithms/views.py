@@ -33,7 +33,7 @@ class HeldViews:
         chosen = geometry.subset(views)
         rank = np.argsort(_QUADRANTS)[geometry.quadrants[chosen]]
         self.geometry = geometry
-        self.order = np.argsort(rank, kind="stable")  # of the chosen views
+        self.order = np.lexsort((geometry.tilts[chosen], rank))  # of the chosen views
         self.numbers = chosen[self.order]
         quadrants = geometry.quadrants[self.numbers, None]
         tilts = geometry.tilts[self.numbers, None]
@@ -51,6 +51,10 @@ class HeldViews:
         upright = sum(counts[:2])
         runs = Run(0, upright, False), Run(upright, len(self) - upright, True)
         self.orientations = tuple(run for run in runs if run.views)
+
+        # Four equal quadrants, each with its opposite's tilts, as in most full circles.
+        quarters = np.array_split(tilts.round(9), 4)
+        self.paired = len(set(counts)) == 1 and np.array_equal(quarters[::2], quarters[1::2])
 
     def __len__(self) -> int:
         return len(self.numbers)

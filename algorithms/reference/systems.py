@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, sparse
+from scipy import sparse
 
 from dapsim.algorithms.problem import (
     Convolution,
@@ -54,8 +54,9 @@ class _Filter:
         return self._correlate(data, self.kernel)
 
     def _correlate(self, plane: Floats, kernel: Floats) -> Floats:
-        plane = np.asarray(plane, np.float64)
-        return ndimage.correlate(plane, kernel, mode="wrap" if self.periodic else "constant")
+        reaches = [(side // 2,) * 2 for side in kernel.shape]
+        padded = np.pad(plane, reaches, "wrap") if self.periodic else np.pad(plane, reaches)
+        return np.asarray(np.einsum("ijkl,kl", sliding_window_view(padded, kernel.shape), kernel))
 
 
 class _Beam:
@@ -190,9 +191,7 @@ class _BlurredRays(_Rays):
         x = np.clip(plan.cell_centers, -reach, reach) - y[:, None] * np.tan(tilts)
         behind = np.minimum(x * np.sin(tilts) - y[:, None] * np.cos(tilts), plan.farthest)
         wanted = blur_variance(system.geometry, system.blur, behind) / np.cos(tilts) ** 2
-        doubled = 2 * fraction % 1
-        already = (fraction * (1 - fraction) - doubled * (1 - doubled) / 4).mean(axis=2)
-        variances = np.maximum(wanted - already, 0)
+        variances = np.maximum(wanted - (fraction - fraction**2).mean(axis=2), 0)
         self.steps = [_steps(gain, plan.knot_ladder) for gain in variances[:-1] - variances[1:]]
         self.steps.append(_steps(variances[-1], plan.last_ladder))
 

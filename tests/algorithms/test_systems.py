@@ -98,7 +98,7 @@ def beams(draw):
     size, bins = draw(st.integers(1, 14)), draw(st.integers(1, 40))
     geometry = Geometry(
         size,
-        draw(st.integers(1, 9)),
+        draw(st.sampled_from([1, 2, 3, 4, 7, 8, 12])),
         bins,
         draw(st.sampled_from([360, 180, 33.3, 720])),
         draw(st.sampled_from([0, 45, -90, 135, 17.2, 1e-7, 269.9])),
@@ -177,6 +177,18 @@ def test_a_system_with_no_views_has_no_subsets():
         operator(Identity((3, 3)), [0])
 
 
+@pytest.mark.parametrize(("start", "direction"), [(0, "ccw"), (45, "cw"), (101.7, "cw")])
+def test_opposite_views_share_their_work_unless_attenuation_parts_them(start, direction):
+    system = ParallelBeam(Geometry(32, 24, 40, 360, start, direction, 0.7, pixel_size=4))
+    image, data = noise(system.image_shape), noise(system.data_shape)
+    expected = operator(system).forward(image), operator(system).back(data)
+    cycles = []
+    for model in (system, replace(system, attenuation=np.zeros((32, 32)))):
+        assert max(map(relative, there_and_back(model, image, data), expected)) < 1e-5
+        cycles.append(estimate(model, Method("none", iterations=2)).cycles_per_iteration)
+    assert cycles[0] < 0.6 * cycles[1]
+
+
 def test_slices_share_the_geometry_but_not_the_attenuation():
     array, first = dap.Array(), full_physics()
     image = noise(first.image_shape)
@@ -235,9 +247,9 @@ def test_slices_of_256_pixels_and_views_fit_a_dap510():
 
 
 @pytest.mark.parametrize("periodic", [False, True])
-@pytest.mark.parametrize("sides", [(5, 3), (1, 3)])
-def test_convolution_matches_scipy(periodic, sides):
-    system = Convolution((6, 7), noise(sides), periodic)
+@pytest.mark.parametrize("kernel", [noise((5, 3)), noise((1, 3)), noise((9, 1)) * noise((1, 3))])
+def test_convolution_matches_scipy(periodic, kernel):
+    system = Convolution((6, 7), kernel, periodic)
     image, data = noise((6, 7), 1), noise((6, 7), 2)
     edges = {"mode": "same", "boundary": "wrap" if periodic else "fill"}
     expected = (

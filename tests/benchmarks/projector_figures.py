@@ -2,17 +2,16 @@
 
 import itertools
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
+import dapsim as dap
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.problem import Blur, Geometry, ParallelBeam
+from dapsim.algorithms.problem import Blur, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.reference.systems import operator
-from dapsim.algorithms.sampling import sampling
 from dapsim.algorithms.solve import estimate, reconstruct
-from dapsim.algorithms.systems import project
+from dapsim.algorithms.systems import back, forward, load_system, project
 from dapsim.scenarios import phantoms
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
@@ -56,46 +55,57 @@ def widths():
         print("FWHM {} to {} pixels: added width {}, whole width {}".format(low, high, *spans))
 
 
-def iteration(blur, size=64, views=96, bins=64, pixel=4, machine="dap610", mapping="crinkle"):
-    """The ledger of one iteration of Good's-roughness EM with attenuation."""
-    geometry = Geometry(size, views, bins, pixel_size=pixel)
-    system = ParallelBeam(geometry, phantoms.brain(size).attenuation, blur)
-    one, two = (
-        estimate(system, Method("good", 1, iterations=n), machine=machine, mapping=mapping).ledger
-        for n in (1, 2)
-    )
-    return two - one
+def iteration(blur=None, attenuated=True, size=64, views=96, bins=64, pixel=4, machine="dap610"):
+    """The ledger of one iteration of Good's-roughness EM."""
+    attenuation = phantoms.brain(size).attenuation if attenuated else None
+    system = ParallelBeam(Geometry(size, views, bins, pixel_size=pixel), attenuation, blur)
+    one, two = (estimate(system, Method("good", 1, iterations=n), machine=machine) for n in (1, 2))
+    return two.ledger - one.ledger
+
+
+def part(account):
+    if account.section.endswith(("rebin", "knots", "blur")):
+        return account.section.rpartition("/")[2]
+    if not account.section.endswith("project"):
+        return "EM and objective"
+    return {"communication": "shear", "reduction": "column sums"}.get(account.kind, "weights")
 
 
 def cycles():
-    for blur in (None, BLUR):
-        ledger, parts = iteration(blur), Counter()
-        for (section, kind), count in ledger.by(lambda a: (a.section, a.kind)).items():
-            parts[section] += count
-            parts[f"({kind})"] += count
-        print(f"{blur}: {ledger.cycles:,} cycles, {ledger.seconds:.3f} s on dap610")
-        print("\n".join(f"  {name:32}{count:12,}" for name, count in sorted(parts.items())))
-    for blur, pixel in ((None, 4), (BLUR, 4), (Blur(4, 0.05, 128), 4), (Blur(6, 0.08, 250), 3)):
-        plan = sampling(Geometry(64, 96, 64, pixel_size=pixel), blur)
-        seconds = [
-            f"{iteration(blur, bins=bins, pixel=pixel, mapping=mapping).seconds:.3f}"
-            for mapping, bins in itertools.product(("crinkle", "sheet"), (64, 96))
-        ]
-        print(f"{blur}, {pixel} mm, {plan}; crinkle and sheet, 64 and 96 bins:", *seconds)
-    for blur in (None, BLUR):
-        bits = iteration(blur, 256, 256, 384, 1, "dap510").memory.bits
-        print(f"256x256, 256 views, {blur}: {bits:,} bits per PE on dap510")
+    for blur, attenuated in ((None, False), (None, True), (BLUR, True)):
+        ledger = iteration(blur, attenuated)
+        print(f"{blur}, attenuation {attenuated}: {ledger.cycles:,} cycles, {ledger.seconds:.3f} s")
+        print("\n".join(f"  {name:20}{count:12,}" for name, count in ledger.by(part).items()))
+    for slope in (0, 0.025, 0.05, 0.075, 0.1):
+        seconds = [iteration(Blur(4, slope, radius)).seconds for radius in (130, 200, 300)]
+        print(f"slope {slope}, radius 130 to 300 mm: {min(seconds):.2f} to {max(seconds):.2f} s")
+    for blur, views in ((None, 256), (BLUR, 128), (BLUR, 256)):
+        bits = iteration(blur, True, 256, views, 384, 1, "dap510").memory.bits
+        print(f"256x256, {views} views, {blur}: {bits:,} bits per PE on dap510")
+
+
+def stir():
+    folder = Path(__file__).parents[3] / "shared" / "data" / "stir_spect"
+    if folder.is_dir():
+        counts = np.fromfile(folder / "input.s", "<f4").reshape(120, 64, 128)[:, 32]
+        problem = Problem(ParallelBeam(Geometry(128, 120, 128, direction="cw")), counts)
+        image = reconstruct(problem, Method("none", iterations=20)).image
+        error = rays.relative(image, np.load(folder / "stir_mlem20_slice32.npy"))
+        print(f"20 ML-EM iterations against STIR's: {error:.2%}")
 
 
 def agreement():
     activity, attenuation, pixel = phantoms.brain(64)
     system = ParallelBeam(Geometry(64, 64, 96, pixel_size=pixel), attenuation, BLUR)
     error = rays.relative(project(system, activity), operator(system).forward(activity))
-    problem, _ = phantoms.simulate(system, activity, 3e5)
-    check = reconstruct(problem, Method("none", iterations=20), check=True).check_error
-    print(f"array against reference: projection {error:.1e}, 20 ML-EM iterations {check:.1e}")
+    array, image = dap.Array(), activity.astype(np.float32)
+    data = np.random.default_rng(0).random(system.data_shape, np.float32)
+    loaded = load_system(array, system)
+    there = np.vdot(forward(loaded, array.load(image)).read().astype(float), data)
+    home = np.vdot(back(loaded, array.load(data)).read().astype(float), image)
+    print(f"array against reference {error:.1e}, adjoint test {abs(there / home - 1):.1e}")
 
 
 if __name__ == "__main__":
-    for figure in (ellipses, attenuation, widths, agreement, cycles):
+    for figure in (ellipses, attenuation, widths, agreement, stir, cycles):
         figure()
