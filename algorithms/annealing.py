@@ -14,6 +14,8 @@ from dapsim.algorithms.method import Image, Method, Solver
 from dapsim.algorithms.weak_models import Term
 from dapsim.errors import InputError
 
+FEWEST = 5  # iterations at a temperature, as in Lee's runs: lines need a few to start breaking
+STRICTER = 200  # times, at the first temperature: any trace of the start left there can grow later
 SWEEPS = 1000  # of simulated annealing, unless the number of iterations is given
 DESCENT = 10  # of a given total, one iteration in so many is left for its final descent
 MAX_TEMPERATURES = 10_000
@@ -89,9 +91,10 @@ def annealing_plan(method: Method) -> Plan:
 
     def plan(annealer: Annealer, objective: Sequence[float]) -> Iterator[Controls]:
         def descend(beta: float, most: int | None = None) -> Iterator[Controls]:
+            tolerance = method.beta_tolerance / (STRICTER if beta == betas[0] < betas[-1] else 1)
             for done in itertools.islice(itertools.count(1), most):
                 yield (beta,)
-                if done > 1 and annealer.fall <= method.beta_tolerance * annealer.deviance:
+                if done >= FEWEST and annealer.fall <= tolerance * annealer.deviance:
                     return
 
         total = method.iterations

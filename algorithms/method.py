@@ -48,7 +48,7 @@ class Method:
     beta_start: float | None = None
     beta_end: float | None = None
     beta_factor: float = 2.0
-    beta_tolerance: float = 1e-3  # of the deviance: a smaller fall in energy ends a temperature
+    beta_tolerance: float = 2e-3  # of the deviance: a smaller fall in energy ends a temperature
     seed: int = 0
     notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
 
@@ -67,7 +67,7 @@ class Method:
                 object.__setattr__(self, name, float(value))
         for name, most in (("iterations", MAX_ITERATIONS), ("subsets", 1024)):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and 1 <= value <= most):
+            if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
                 raise InputError(f"{name} is a whole number from 1 to {most:,}, not {value!r}")
         if self.penalty == "none" and self.weight:
             raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")

@@ -55,7 +55,7 @@ class Weak:
     def rule(self, x: Floats, beta: float, draw: int | None = None) -> SiteRule:
         whole = special.expit(-self.log_odds(x, beta))
         if draw is not None:
-            whole = 1.0 * (self._uniforms(draw, LINE_STREAM).ravel()[: whole.size] < whole)
+            whole = np.heaviside(whole - self._uniforms(draw, LINE_STREAM).flat[: whole.size], 0)
             chances = self._uniforms(draw, PIXEL_STREAM)
         springs = self.gather.T @ (self.weight * whole)
         stiffness = (self.squares.T @ springs).reshape(self.shape)
@@ -84,8 +84,10 @@ def _matrices(
     sites = np.flatnonzero(inside | periodic)
     pixels = np.ravel_multi_index(tuple(places[:, :, sites]), shape, mode="wrap")
     identity = sparse.eye_array(inside.size, format="csr")
-    rows = sum(k * identity[each] for k, each in zip(coefficients, pixels, strict=True))
-    return sparse.csr_array(rows), sparse.csr_array(difference.times * identity[sites].T)
+    first, *others = (k * identity[each] for k, each in zip(coefficients, pixels, strict=True))
+    return sparse.csr_array(sum(others, first)), sparse.csr_array(
+        difference.times * identity[sites].T
+    )
 
 
 def _metropolis(

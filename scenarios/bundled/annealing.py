@@ -72,7 +72,7 @@ def run(settings: Settings) -> Outcome:
             cases[anneal, start] = done, history
 
     results = {case: done.result for case, (done, _) in cases.items()}
-    arrays = {"truth": truth}
+    arrays: dict[str, Image] = {"truth": truth}
     for (anneal, start), result in results.items():
         arrays |= {f"{anneal}-{start}": result.image, f"{anneal}-{start}-lines": lines_of(result)}
     return Outcome(

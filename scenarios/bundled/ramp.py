@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from dapsim.algorithms.method import WEAK_PENALTIES
+from dapsim.algorithms.method import WEAK_PENALTIES, Image
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.result import Result
 from dapsim.scenarios.scenario import Outcome, Row
@@ -29,7 +29,7 @@ def run(settings: Settings) -> Outcome:
     truth, problem = settings.simulate()
     runs = {name: settings.solve(problem, settings.weak(name)) for name in WEAK_PENALTIES}
     results = {name: done.result for name, done in runs.items()}
-    arrays = {"truth": truth}
+    arrays: dict[str, Image] = {"truth": truth}
     for name, result in results.items():
         arrays |= {name: result.image, f"{name}-lines": lines_of(result)}
     return Outcome(

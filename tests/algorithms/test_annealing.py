@@ -214,14 +214,14 @@ def test_bad_settings_are_refused(scan, changes, message):
 
 def test_the_command_saves_and_draws_the_lines(scan, tmp_path):
     np.save(sinogram := tmp_path / "scan.npy", scan.counts)
-    words = f"--size 32 --penalty weak-membrane --beta-tolerance 0.002 -q --out {tmp_path}/out"
+    words = f"--size 32 --penalty weak-membrane --beta-tolerance 0.005 -q --out {tmp_path}/out"
     assert cli.main(["reconstruct", str(sinogram), *words.split()]) == 0
     lines = np.load(tmp_path / "out" / "lines.npy")
     assert lines.shape == (2, 32, 32)
     assert 0.02 < np.mean(lines > 0.5) < 0.3
     assert (tmp_path / "out" / "edges.png").is_file()
     record = json.loads((tmp_path / "out" / "result.json").read_text())
-    assert (record["colors"], record["settings"]["beta_tolerance"]) == (2, 0.002)
+    assert (record["colors"], record["settings"]["beta_tolerance"]) == (2, 0.005)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -25,15 +25,16 @@ def span(values, form):
 
 
 def starts():
-    print("\nFive seeds: RMSE | spread over starts | iterations | quench / annealing | its spread")
+    print("\nForty seeds: RMSE | spread over starts | iterations | quench / annealing | its spread")
     for penalty, phantom in CASES:
         changes = {"penalty": penalty, "phantom": phantom, "anneals": ["deterministic", "quench"]}
-        found = [rows(seed=seed, **changes) for seed in range(5)]
+        found = [rows(seed=seed, **changes) for seed in range(40)]
         annealed, quenched = np.hsplit(np.array([[r["rmse"] for r in f] for f in found]), 2)
+        spread = annealed.max(1) / annealed.min(1) - 1
         print(
             f"{penalty}, {phantom}",
             span(annealed, ".2f"),
-            f"{np.max(annealed.max(1) / annealed.min(1) - 1):.1%}",
+            f"at most {spread.max():.1%}, and over 2% for seeds {np.flatnonzero(spread > 0.02)}",
             span([[r["iterations"] for r in f[:3]] for f in found], "d"),
             span(quenched.mean(1) / annealed.mean(1), ".1f"),
             span(quenched, ".2f"),
