@@ -27,6 +27,7 @@ from dapsim.algorithms.solve import SolverName
 from dapsim.algorithms.stillness import Solvers
 
 MAX_VIOLATION = 1e-4
+SPAN = 2.0**-7
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,9 @@ class Surrogate:
         own = self.c + INERTIA * dap.maximum(self.b.max(), self.c.sum() / x.sum()) * x
         if self.prior is None:
             return own
-        return own + self.prior.weight * x * (x * dap.maximum(self.prior.g(x, x, 2)[0], 0))
+        # A difference, because the formula for g'' overflows at a faint pixel.
+        [above], [below] = (self.prior.g(x * side, x, 1) for side in (1 + SPAN, 1 - SPAN))
+        return own + self.prior.weight / (2 * SPAN) * x * dap.maximum(above - below, 0)
 
     def ascend(
         self, rows: Rows, x: dap.Plane, active: dap.Plane, price: dap.Plane
@@ -239,4 +242,5 @@ def _feasible_start(problem: Problem, constraints: Constraints, method: Method) 
     start = np.full(shape, problem.counts.mean() / np.mean(problem.efficiency) or 1.0)
     if method.initial is not None:
         start = checked_image(problem.system, nonnegative("the initial image", method.initial))
-    return constraints.nearest_positive(np.maximum(start, FLOOR * (start.mean() or 1)))
+    start = constraints.nearest_positive(np.maximum(start, FLOOR * (start.mean() or 1)))
+    return np.asarray(np.maximum(start, FLOOR * start.mean()))

@@ -30,6 +30,7 @@ class Constraints:
 
     matrix: NDArray[Any]
     values: NDArray[Any]
+    _noise: float  # in a row, from the rounding of the type that B came in
 
     def __init__(self, matrix: ArrayLike, values: ArrayLike) -> None:
         try:
@@ -44,6 +45,7 @@ class Constraints:
             raise InputError(f"{b.size} constraints are too many: the limit is {MAX_CONSTRAINTS}")
         if not (np.isfinite(rows).all() and np.isfinite(b).all()):
             raise InputError("B or b holds NaN or infinity: replace those values")
+        object.__setattr__(self, "_noise", float(np.finfo(rows.dtype).eps) ** 0.8)
         word = np.result_type(rows, b, float)
         object.__setattr__(self, "matrix", rows.reshape(b.size, -1).astype(word))
         object.__setattr__(self, "values", b.astype(word))
@@ -60,18 +62,28 @@ class Constraints:
         return float(np.max(abs(self.matrix @ flat - self.values) / np.where(size, size, 1)))
 
     def orthonormal(self) -> Constraints:
-        """The same set, by orthonormal rows. Rows that repeat the others are dropped."""
-        norms = np.linalg.norm(self.matrix, axis=1)
-        norms[norms == 0] = 1
-        u, singular, rows = np.linalg.svd(self.matrix / norms[:, None], full_matrices=False)
-        kept = singular > _ROUNDING * singular[0]
-        b = self.values / norms
-        along = u[:, kept].conj().T @ b
-        if np.linalg.norm(u[:, kept] @ along - b) > _ROUNDING * np.linalg.norm(b):
-            raise InputError("no x satisfies B x = b: remove the rows that contradict the others")
-        if not kept.any():
+        """The same set, by orthonormal rows. Rows that repeat the others are dropped.
+
+        The sparsest rows go first, so that a constraint on a few faint pixels stays apart.
+        """
+        rows, b = np.zeros_like(self.matrix), np.zeros_like(self.values)
+        kept = 0
+        for i in np.argsort(np.count_nonzero(self.matrix, axis=1), kind="stable"):
+            row, value, size = self.matrix[i], self.values[i], abs(self.values[i])
+            for _ in range(2):  # the second pass takes out the first one's rounding
+                along = rows[:kept].conj() @ row
+                row, value = row - along @ rows[:kept], value - along @ b[:kept]
+                size += abs(along) @ abs(b[:kept])
+            if (norm := np.linalg.norm(row)) > self._noise * np.linalg.norm(self.matrix[i]):
+                rows[kept], b[kept] = row / norm, value / norm
+                kept += 1
+            elif abs(value) > _ROUNDING * size:
+                raise InputError(
+                    "no x satisfies B x = b: remove the rows that contradict the others"
+                )
+        if not kept:
             raise InputError("B is all zeros, and constrains nothing: leave it out")
-        return Constraints(rows[kept], along / singular[kept])
+        return Constraints(rows[:kept], b[:kept])
 
     def standard_form(self) -> Constraints:
         """The same set in the form of Definition 8: orthogonal rows, and b = (1, 0, ...) or 0."""
@@ -106,7 +118,7 @@ class Constraints:
             largest = abs(growth).max()
             x = x * np.exp(growth / max(largest, 1))
             if largest < _ROUNDING and self.violation(x) < _ROUNDING:
-                return x.reshape(start.shape)
+                return np.asarray(x).reshape(start.shape)
         raise InputError(
             "no image with every pixel positive satisfies B x = b: check b, and leave out "
             "constraints that hold pixels at zero"

@@ -18,13 +18,14 @@ from dapsim.algorithms.solve import SolverName, reconstruct
 MAX_PIXELS = 4096  # eq. 32 is a dense matrix with a row for each
 MAX_ITERATIONS = 100_000
 STILL = 1e-9  # a relative step this small is near the limit, and still far above rounding
+KICK = 0.1  # of the mean pixel
 
 
 class Convergence(NamedTuple):
     """The factors by which one iteration, of all colours, shrinks the distance to the limit."""
 
     rho: float  # eq. 32
-    measured: float  # from the last tenth of the run's steps
+    measured: float  # from the last tenth of the steps back from a random kick
     result: Result
 
     @property
@@ -52,6 +53,23 @@ def convergence_rate(
         raise dap.InputError(
             "Lemma 3 is for GEM with one subset and no line process: change the method"
         )
+    method = replace(method, precision=64, iterations=method.iterations or MAX_ITERATIONS)
+    array = array or dap.Array()
+    first, _ = _to_the_limit(problem, method, array, solver)
+    # A smooth start may hold next to nothing of the slowest mode. A random one holds every mode.
+    kick = np.random.default_rng(method.seed).random(first.image.shape) * KICK
+    kicked = replace(first.method, initial=first.image + kick * (first.image.mean() or 1))
+    result, steps = _to_the_limit(problem, kicked, array, solver)
+    span = math.ceil((len(steps) - 1) / 10)
+    measured = (steps[-1] / steps[-1 - span]) ** (1 / span) if span else 0.0
+    rho = convergence_factor(problem, result.method, np.asarray(result.image, float))
+    return Convergence(rho, measured, first)
+
+
+def _to_the_limit(
+    problem: Problem, method: Method, array: dap.Array, solver: SolverName
+) -> tuple[Result, list[float]]:
+    """The limit, and the length of each step on the way."""
     steps: list[float] = []
     images: list[Image] = []
 
@@ -62,17 +80,12 @@ def convergence_rate(
         steps.append(float(np.linalg.norm(images[1] - images[0])))
         return bool(steps[-1] <= STILL * np.linalg.norm(images[1]))
 
-    most = method.iterations or MAX_ITERATIONS
-    exact = replace(method, precision=64, iterations=most)
-    result = reconstruct(problem, exact, array=array, solver=solver, callback=watch)
+    result = reconstruct(problem, method, array=array, solver=solver, callback=watch)
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt
     if result.stop_reason != "callback":
         raise dap.InputError(
-            f"GEM is still moving after {most:,} iterations, so its factor is 1 or very near it: "
+            f"GEM is still moving after {method.iterations:,} iterations, so its factor may be 1: "
             "use a larger weight, or allow more iterations"
         )
-    span = math.ceil((len(steps) - 1) / 10)
-    measured = (steps[-1] / steps[-1 - span]) ** (1 / span) if span else 0.0
-    rho = convergence_factor(problem, result.method, np.asarray(result.image, float))
-    return Convergence(rho, measured, replace(result, stop_reason="converged"))
+    return replace(result, stop_reason="converged"), steps

@@ -15,7 +15,7 @@ from dapsim.algorithms.iteration import Callback, Step
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.result import Result, StopReason
 
-SIDE = 768  # pixels: a tile of 32- or 64-bit words fits a DAP 510
+SIDE = 768  # pixels, or a few more: a tile of 32- or 64-bit words fits a DAP 510
 MARGIN = 32  # of a tile, whose estimate gives way to the next tile's
 
 
@@ -30,8 +30,9 @@ def tiles(shape: tuple[int, ...]) -> list[Tile]:
 
     def along(length: int) -> Iterator[tuple[slice, slice, slice]]:
         count = max(math.ceil((length - 2 * MARGIN) / (SIDE - 2 * MARGIN)), 1)
-        side = math.ceil((length - 2 * MARGIN) / count) + 2 * MARGIN
-        starts = np.linspace(0, length - side, count).round().astype(int).tolist()
+        stride = (length - 2 * MARGIN) // (2 * count) * 2  # even, so that colours keep their order
+        starts = [k * stride for k in range(count)]
+        side = length - starts[-1]
         cuts = [0, *(start + MARGIN for start in starts[1:]), length]
         for start, (low, high) in zip(starts, itertools.pairwise(cuts), strict=True):
             yield slice(start, start + side), slice(low, high), slice(low - start, high - start)

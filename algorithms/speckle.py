@@ -27,12 +27,17 @@ def to_intensity(image: ArrayLike, kind: str | None = None, no_data: float | Non
 
     `kind` is "complex", "amplitude", "intensity" or "db".
     No data are NaN, masked values, the value `no_data`, and runs of zeros that reach an edge.
+    With `no_data=nan`, every zero is a sample.
     """
-    values = np.ma.getdata(image).view(np.ndarray)
+    try:
+        given = np.ma.asarray(image)
+    except ValueError:
+        raise InputError("a radar image is one 2-D array: make its rows equally long") from None
+    values = np.asarray(given.data)
     values = values.squeeze() if values.ndim > 2 else values
     _check_layout(values)
     kind = kind_of(values, kind)
-    absent = np.ma.getmaskarray(image).reshape(values.shape)
+    absent = np.ma.getmaskarray(given).reshape(values.shape)
     if no_data is not None:
         absent = absent | (values == no_data)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -60,7 +65,8 @@ def to_intensity(image: ArrayLike, kind: str | None = None, no_data: float | Non
             "check --kind, and name a fill value with --no-data VALUE"
         )
     z[z < median * FAINTEST] = 0  # such as the -300 dB that stands for log 0
-    z[_zero_border(z)] = np.nan
+    if no_data is None or not np.isnan(no_data):
+        z[_zero_border(z)] = np.nan
     return z
 
 
@@ -99,7 +105,7 @@ def _zero_border(z: Floats) -> NDArray[np.bool_]:
     """The zeros that are fill, not samples: long connected runs that reach an edge or a NaN."""
     zero = z == 0
     if not zero.any():
-        return zero
+        return np.asarray(zero)
     from scipy import ndimage
 
     runs, count = ndimage.label(zero)
@@ -142,14 +148,14 @@ def measure_speckle(z: Floats) -> Speckle:
     """
     from scipy import optimize, special
 
-    medians = np.array([[_median_ratio(lines, lag) for lag in _LAGS] for lines in (z, z.T)])
+    medians = np.array([[_median_ratio(lines, int(lag)) for lag in _LAGS] for lines in (z, z.T)])
     known = medians > 0
     if not known[:, -1].any():  # too small or too smooth to tell
         return Speckle()
 
     def misfit(p: Floats) -> Floats:
         speckle, scene = p[0] * (1 - p[1:3, None] ** _LAGS**2), p[3:, None] * _LAGS
-        return (speckle + scene)[known] / medians[known] - 1
+        return np.asarray((speckle + scene)[known] / medians[known] - 1)
 
     level = min(medians[known].mean(), _SINGLE_LOOK)
     medians /= level

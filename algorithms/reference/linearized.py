@@ -43,13 +43,13 @@ def convergence_factor(problem: Problem, method: Method, limit: Floats) -> float
 
     # The derivatives of G through the E-step, through a site's neighbours, and through the site.
     e_step = np.diag(counts.system.back(counts.efficiency * ratio).ravel()) - x[:, None] * fisher
-    neighbors, own, colors = np.zeros_like(fisher), -b, np.zeros(x.size)
+    neighbors, own, colors = np.zeros_like(fisher), -b, np.zeros(x.size, int)
     if method.weight:
         prior, positive = Roughness(shape, method), np.maximum(x, DIFFERENCE**2 * x.mean())
         neighbors = -prior.weight * positive[:, None] * hessian(prior, positive).toarray()
         own = own - prior.weight * prior.gradient(positive) + neighbors.diagonal()
         np.fill_diagonal(neighbors, 0)
-        colors = prior.coloring.colors.ravel()
+        colors = prior.coloring.colors.ravel().astype(int)
 
     # A site sees the new values of earlier colours: always as neighbours, and in a fresh E-step.
     fresh = neighbors + e_step if method.schedule == "per-color" else neighbors

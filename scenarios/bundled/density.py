@@ -125,8 +125,7 @@ def _figure(
     left.legend()
     for case, label, style in zip(cases[2:], ("with", "without"), ("-", "--"), strict=True):
         right.plot(even_mass[case], style, label=f"{label} the mixing step")
-    right.set(xlabel="iteration", ylabel="mass on the even bins", ylim=(0, 1.05))
-    right.set_xscale("symlog", linthresh=1, linscale=0.3)
+    right.set(xlabel="iteration", ylabel="mass on the even bins", xlim=(0, 40), ylim=(0, 1.05))
     right.set_title(f"from {LOPSIDED:.1%} of the mass on one colour")
     right.legend(loc="lower left")
     figure.suptitle(pictures.literal(settings.title))

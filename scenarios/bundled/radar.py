@@ -14,7 +14,7 @@ from dapsim.algorithms.iteration import relative_error
 from dapsim.algorithms.method import Boundary
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.radar_curve import Curve, tradeoff
-from dapsim.algorithms.speckle import speckled
+from dapsim.algorithms.speckle import speckled, to_intensity
 from dapsim.scenarios.film import Film, Run
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Estimation, whole
@@ -61,7 +61,7 @@ def sphere(size: int) -> Floats:
 def run(settings: Settings) -> Outcome:
     floor = settings.noise_floor
     truth = sphere(settings.size) * floor * 10 ** (settings.snr / 10)
-    z = abs(speckled(truth + floor, settings.correlation, settings.seed)) ** 2
+    z = to_intensity(speckled(truth + floor, settings.correlation, settings.seed))
     weights = (settings.weight,) if settings.weight else settings.weights
     options = settings.model_dump(
         include={"noise_floor", "penalty", "boundary", "iterations", "precision", "solver"}

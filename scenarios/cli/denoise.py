@@ -23,7 +23,10 @@ def denoise(
     ] = None,
     no_data: Annotated[
         float | None,
-        options.data("A fill value, besides NaN and a border of zeros.", metavar="VALUE"),
+        options.data(
+            "A fill value, besides NaN and a border of zeros. With nan, zeros are data.",
+            metavar="VALUE",
+        ),
     ] = None,
     noise_floor: Annotated[
         float,
