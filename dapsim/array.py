@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
 
@@ -22,7 +23,7 @@ from dapsim.language.program import Call, Program
 from dapsim.language.rules import checked_shape
 from dapsim.language.trace import active, current, misuse, user_line
 from dapsim.language.tree import Form, form
-from dapsim.ledger import Account, Entry, Ledger, Peak, merged, program_entries
+from dapsim.ledger import Account, Bill, Entry, Ledger, Peak, merged
 from dapsim.machine import Machine, Mapping, load_machine
 from dapsim.routes import control_words
 
@@ -75,10 +76,10 @@ class Stored(Plane):
         if active.get():
             return super().read()
         self.array._transfers["read", self.label, user_line()] += 1
-        return self.peek()
+        return self.array._engine.read(self.type, self.handle)
 
     def peek(self) -> NDArray[Any]:
-        return self.array._engine.read(self.type, self.handle)
+        return self.array._engine.peek(self.type, self.handle)
 
     def __bool__(self) -> bool:
         return bool(self.read())
@@ -86,12 +87,18 @@ class Stored(Plane):
 
 @dataclass(slots=True)
 class _Prepared:
-    graph: Graph
+    bill: Bill
     price: costs.Price
     results: Form
     labels: list[_Label]
     runner: Runner
     calls: int = 0
+    _billed: tuple[int, tuple[Entry, ...]] = (0, ())
+
+    def entries(self) -> tuple[Entry, ...]:
+        if self._billed[0] != self.calls:
+            self._billed = self.calls, self.bill.entries(self.calls, self.runner.tallies.tolist())
+        return self._billed[1]
 
 
 class Array:
@@ -176,10 +183,10 @@ class Array:
 
     def _prepare(self, program: Program[..., Any], call: Call) -> _Prepared:
         graph, results = program.trace(call, self.machine.edges)
-        price = costs.price(graph, self.machine, self.mapping)
+        price, bill = _priced(graph, self.machine, self.mapping)
         self._reserve(price.working_bits, price.holders, program.name)
         labels = [self._label(f"a result of {graph.name}", value.type) for value in graph.results]
-        prepared = _Prepared(graph, price, results, labels, self._engine.prepare(graph))
+        prepared = _Prepared(bill, price, results, labels, self._engine.prepare(graph))
         self._prepared[program, call.forms] = prepared
         return prepared
 
@@ -205,11 +212,16 @@ class Array:
         self._peak = peak
 
     @property
+    def executed_cycles(self) -> int | None:
+        """The micro-instructions that the bit engine has run. Other engines run none."""
+        return getattr(self._engine, "cycles", None)
+
+    @property
     def ledger(self) -> Ledger:
         """All that the array has done so far."""
         entries: list[Entry] = []
-        for p in self._prepared.values():
-            entries += program_entries(p.graph, p.price, p.calls, p.runner.tallies.tolist())
+        for prepared in self._prepared.values():
+            entries += prepared.entries()
         moved: Counter[str] = Counter()
         for (direction, label, (file, line)), times in self._transfers.items():
             type = label.form.detail
@@ -220,6 +232,12 @@ class Array:
             occupied = cycles * math.prod(type.shape) / slots
             entries.append(Entry(account, cycles, occupied, occupied))
         return Ledger(self.machine, merged(entries), self._peak, moved["load"], moved["read"])
+
+
+@lru_cache(maxsize=256)  # sweeps and scenarios run one program on many arrays
+def _priced(graph: Graph, machine: Machine, mapping: Mapping) -> tuple[costs.Price, Bill]:
+    price = costs.price(graph, machine, mapping)
+    return price, Bill(graph, price)
 
 
 def _words(data: ArrayLike, dtype: DType) -> NDArray[Any]:

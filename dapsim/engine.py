@@ -31,6 +31,9 @@ class Engine(Protocol):
 
     def read(self, type: Type, handle: Any) -> NDArray[Any]: ...
 
+    def peek(self, type: Type, handle: Any) -> NDArray[Any]:
+        """The same words, with no work by the machine."""
+
     def prepare(self, graph: Graph) -> Runner: ...
 
 
@@ -43,6 +46,8 @@ class CountEngine:
     def read(self, type: Type, handle: None) -> NDArray[Any]:
         unknown = np.nan if type.dtype.kind == "float" else 0
         return np.broadcast_to(type.dtype.cast(unknown), type.shape)
+
+    peek = read
 
     def prepare(self, graph: Graph) -> Runner:
         for op in graph.tallied:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -119,38 +119,68 @@ class Ledger:
 def merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
     """One entry for each account that has cycles."""
     totals: dict[Account, Entry] = {}
-    for account, cycles, occupied, useful in entries:
-        old = totals.get(account) or Entry(account, 0, 0, 0)
-        totals[account] = Entry(
-            account, old.cycles + cycles, old.occupied + occupied, old.useful + useful
-        )
+    for entry in entries:
+        account, cycles, occupied, useful = entry
+        if old := totals.get(account):
+            entry = Entry(
+                account, old.cycles + cycles, old.occupied + occupied, old.useful + useful
+            )
+        totals[account] = entry
     return tuple(entry for entry in totals.values() if entry.cycles)
 
 
-def program_entries(
-    graph: Graph, price: Price, calls: int, tallies: Sequence[int]
-) -> Iterator[Entry]:
-    """The cycles of `calls` calls of a program, given what its engine tallied."""
-    tally = dict(zip(graph.tallied, map(int, tallies), strict=True))
-    runs: dict[Op, int] = {}
-    trips: dict[Op, int] = {}
+class _Runs(NamedTuple):
+    """How often something runs: `times` for each trip of an open loop, or else for each call."""
 
-    def count(block: Block, times: int) -> None:
-        for op in block.ops:
-            runs[op] = times
-            if op.body:
-                trips[op] = tally[op] if op in tally else times * max(graph.trips(op) or 0, 0)
-                count(op.body, trips[op])
+    loop: Op | None
+    times: int
 
-    count(graph, calls)
-    for charge in price.charges:
-        op, mask = charge.op, charge.op.activity
-        cycles = charge.cycles * (trips[op] if charge.per_trip else runs[op])
-        active = 1.0
-        if mask and cycles and tally[mask] >= 0:
-            rows, cols = mask.args[0].type.extent
-            active = tally[mask] / (runs[mask] * rows * cols)
-        file, line, section = op.place
-        operation = f"{(op.args or op.results)[0].type.dtype}.{op.name}"
-        account = Account(section, charge.kind, file, line, operation, charge.overridden)
-        yield Entry(account, cycles, cycles * charge.occupancy, cycles * charge.occupancy * active)
+
+class Bill:
+    """A program's price, arranged so that what an engine tallied turns into entries quickly."""
+
+    def __init__(self, graph: Graph, price: Price) -> None:
+        self._tallied = graph.tallied
+        self._runs: dict[Op, _Runs] = {}
+        trips: dict[Op, _Runs] = {}
+
+        def count(block: Block, runs: _Runs) -> None:
+            for op in block.ops:
+                self._runs[op] = runs
+                if op.body:
+                    fixed = graph.trips(op)
+                    trips[op] = _Runs(op, 1)
+                    if fixed is not None:
+                        trips[op] = _Runs(runs.loop, runs.times * max(fixed, 0))
+                    count(op.body, trips[op])
+
+        count(graph, _Runs(None, 1))
+        self._rows: dict[tuple[Account, Op | None, Op | None], tuple[int, float]] = {}
+        for charge in price.charges:
+            op = charge.op
+            file, line, section = op.place
+            operation = f"{(op.args or op.results)[0].type.dtype}.{op.name}"
+            account = Account(section, charge.kind, file, line, operation, charge.overridden)
+            loop, times = (trips if charge.per_trip else self._runs)[op]
+            cycles, occupied = self._rows.get(key := (account, loop, op.activity), (0, 0.0))
+            spent = charge.cycles * times
+            self._rows[key] = cycles + spent, occupied + spent * charge.occupancy
+
+    def entries(self, calls: int, tallies: Sequence[int]) -> tuple[Entry, ...]:
+        tally = {None: calls, **dict(zip(self._tallied, tallies, strict=True))}
+
+        def active_share(mask: Op | None) -> float:
+            if mask is None or tally[mask] < 0:
+                return 1.0
+            (loop, times), (rows, cols) = self._runs[mask], mask.args[0].type.extent
+            return tally[mask] / max(tally[loop] * times * rows * cols, 1)
+
+        return merged(
+            Entry(
+                account,
+                cycles * tally[loop],
+                used := occupied * tally[loop],
+                used * active_share(mask),
+            )
+            for (account, loop, mask), (cycles, occupied) in self._rows.items()
+        )

@@ -95,6 +95,13 @@ class Words:
             return special[name](*args)
         return self._math("fabs" if name == "abs" else name, *args)
 
+    def fold(self, name: str, total: Register, part: Register) -> Register:
+        """One step of a reduction. A NaN sticks, so that no test of convergence misses it."""
+        folded = self.apply(name, total, part)
+        if self.dtype.kind == "float" and name != "add":
+            return self.builder.select(self.compare("!=", part, part), part, folded)
+        return folded
+
     def _integer(self, name: str, *args: Register) -> Register:
         builder, signed = self.builder, self.dtype.kind == "int"
         if name == "abs":

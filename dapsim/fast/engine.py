@@ -50,6 +50,8 @@ class FastEngine:
     def read(self, type: Type, handle: Held) -> NDArray[Any]:
         return handle.words.copy()
 
+    peek = read
+
     def prepare(self, graph: Graph) -> FastRunner:
         return FastRunner(graph, _plan(graph, self.threads))
 

@@ -110,7 +110,7 @@ class _Writer:
         if tail := self._values.tail():
             part = f"where_({part}, {neutral}, {tail})"
         place = f"{source.type(op.result.type.dtype, False)}, {self._values.row_address(op.result)}"
-        source.finally_do(Level.STEP, f"{total} = {name}_({total}, {part})")
+        source.finally_do(Level.STEP, f"{total} = fold_{name}({total}, {part})")
         source.finally_do(Level.ROW, f"store({place}, 0, {name}_across({total}))")
 
     def _reduce_rows(self, op: Op) -> None:
@@ -120,7 +120,7 @@ class _Writer:
         source.finally_do(
             Level.KERNEL, f"for c in range(0, {width}, LANES): store({place}, {neutral})"
         )
-        source.finally_do(Level.STEP, f"store({place}, {name}_(load({place}), {term.name}))")
+        source.finally_do(Level.STEP, f"store({place}, fold_{name}(load({place}), {term.name}))")
         if name == "add" and term.support:  # a moved row is mostly zeros, which need no adding
             low, high = term.support
             for factor in dict.fromkeys(term.factors):

@@ -112,6 +112,10 @@ def _function(result: Callable[..., Any]) -> Callable[[Emitter], Emitter]:
 def _define_operation(name: str) -> None:
     typing = _mask if name in ("lt", "le", "eq", "ne") else _same
     _define(f"{name}_", typing, lambda words, *args: words.apply(name, *args))
+
+
+def _define_reduction(name: str) -> None:
+    _define(f"fold_{name}", _same, lambda words, *args: words.fold(name, *args))
     _define(f"{name}_across", _single, lambda words, vector: _across(words, name, vector))
 
 
@@ -120,12 +124,14 @@ def _across(words: Words, name: str, vector: Register) -> Register:
     while (half := vector.type.count // 2) > 0:
         picks = [ir.VectorType(_I32, half)([*range(start, start + half)]) for start in (0, half)]
         halves = [words.builder.shuffle_vector(vector, vector, pick) for pick in picks]
-        vector = Words(words.builder, words.dtype, half).apply(name, *halves)
+        vector = Words(words.builder, words.dtype, half).fold(name, *halves)
     return vector
 
 
 for _name in ELEMENTWISE.keys() - {"convert", "broadcast"}:
     _define_operation(_name)
+for _name in ("add", "min", "max", "and", "or"):
+    _define_reduction(_name)
 
 
 @_function(_same)

@@ -29,10 +29,15 @@ class Variable(Plane):
     def __init__(self, initial: Plane) -> None:
         super().__init__(initial.ir())
         self._scope.variables.append(self)
+        self._writes = 0
+
+    def _hold(self, value: Value) -> None:
+        self._value = value
+        self._writes += 1
 
     def set(self, value: Operand) -> None:
         """Write every active PE."""
-        self._value = self._merged(value, self.shape, {}).ir()
+        self._hold(self._merged(value, self.shape, {}).ir())
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         """Write `stack[k]`, a row `x[i]`, a column `x[:, j]`, `x[i, j]`, or `x[mask]`."""
@@ -45,7 +50,7 @@ class Variable(Plane):
         if not indices:
             return self.set(value)
         part = self._merged(value, shape, indices)
-        self._value = emit("update", [self, part, *indices.values()], self.type, (*indices,)).ir()
+        self._hold(emit("update", [self, part, *indices.values()], self.type, (*indices,)).ir())
 
     def _merged(self, value: Operand, shape: tuple[int, ...], indices: dict[int, Plane]) -> Plane:
         """The new part at `indices`: `value` in the active PEs, and the old words elsewhere."""
@@ -143,11 +148,10 @@ def loop(count: Plane | int) -> Iterator[Plane]:
     if not isinstance(count, Plane) and count <= 0:
         return
     trips = as_plane(trips, int32)
-    variables = [variable for scope in trace.scopes for variable in scope.variables]
-    before = [variable._value for variable in variables]
+    before = [(v, v._value, v._writes) for scope in trace.scopes for v in scope.variables]
 
     trial = yield from _body(trips, [])
-    written = [(v, old) for v, old in zip(variables, before, strict=True) if v._value is not old]
+    written = [(variable, old) for variable, old, writes in before if variable._writes != writes]
     carried = [variable for variable, _ in written]
     body = yield from _body(trips, carried)
     for first, second in zip([*trial.walk(), None], [*body.walk(), None], strict=False):
@@ -161,7 +165,7 @@ def loop(count: Plane | int) -> Iterator[Plane]:
     stops = len(body.results) > len(carried)
     op = trace.record("loop", args, [variable.type for variable in carried], stops, body)
     for variable, result in zip(carried, op.results, strict=True):
-        variable._value = result
+        variable._hold(result)
 
 
 def _body(trips: Plane, carried: Sequence[Variable]) -> Generator[Plane, None, Block]:

@@ -201,6 +201,24 @@ def test_masks_nest_and_reach_parts_of_stacks(run):
     np.testing.assert_array_equal(planes, expected)
 
 
+def test_a_variable_set_to_an_equal_one_is_still_carried(run):
+    def lagging(x):
+        previous, present = dap.variable(x), dap.variable(x)
+        for _ in dap.loop(3):
+            previous.set(present)
+            present += 1
+        return [previous]
+
+    np.testing.assert_array_equal(run(lagging, X)[0], X + 2)
+
+
+def test_extremes_notice_a_nan(run):
+    holed = np.where(X == 2, np.nan, X)
+    found = run(lambda x: [x.max(), x.min(0), x.max(1)], holed)
+    for plane, expected in zip(found, [holed.max(), holed.min(0), holed.max(1)], strict=True):
+        np.testing.assert_array_equal(plane.ravel(), expected)
+
+
 def test_counting_masks_never_wraps(run):
     (count,) = run(lambda x: [sum([(x > 0) * 100] * 3) - 1], X)
     np.testing.assert_array_equal(count, (X > 0) * 300 - 1)

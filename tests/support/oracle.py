@@ -135,4 +135,5 @@ class OracleEngine:
     def read(self, type, handle):
         return handle.copy()
 
+    peek = read
     prepare = OracleRunner
