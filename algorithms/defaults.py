@@ -18,7 +18,7 @@ from dapsim.algorithms.problem import Problem
 CALIBRATION = 1.25
 TYPICAL_STEP = 0.25  # between neighbours, as a share of a typical pixel; it is also `delta`
 
-# Lee's break cost, and its product with his first and last beta.
+# Lee's break cost, and its product with the paper's first and last beta.
 BREAK_COST, HOT, COLD = 0.5, 0.0005, 8.192
 HOT_STRAIN = 0.2  # the most that beta * weight * pixel^2 may be at first, so that nothing breaks
 FREEZING = COLD / 4  # a hotter sampler breaks lines everywhere, and is very slow to mend them

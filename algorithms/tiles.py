@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 
 from dapsim.algorithms import graphs
 from dapsim.algorithms.lattice import Coloring, Colors, Lattice
+from dapsim.errors import InputError
 
 PERIODS = range(1, 17)
-MAX_TILE = 400  # positions
+MAX_TILE = 400  # positions, of a tile that is searched
+MAX_LINKS = 2**23  # positions times moves, of any tile
 STEPS_PER_TILE = 1500
 TOTAL_STEPS = 160_000
 WINDOW_SITES = 150
@@ -55,6 +57,8 @@ def _best_tile(lattice: Lattice) -> tuple[list[NDArray[Any]], Colors, int, str]:
     bound, reason = max(_lower_bounds(lattice), key=lambda found: found[0])
     folds = [list(_folds(lattice, axis)) for axis in range(len(lattice.shape))]
     best = tuple(choices[0] for choices in folds)
+    if _size(best) * len(lattice.steps()) > MAX_LINKS:
+        raise InputError(f"these offsets need a tile of {_size(best):,} sites: use fewer of them")
     colors = graphs.greedy(_graph(lattice, best))
     spent = 0
     for tile in sorted(itertools.product(*folds), key=_size):

@@ -139,6 +139,7 @@ def test_the_check_on_the_whole_graph_sees_a_bad_seam():
         (lambda: color_lattice((4, 4), [(1,)]), "one for each axis"),
         (lambda: color_lattice((4, 4), [(0.5, 1)]), "whole numbers"),
         (lambda: color_lattice((10**6, 10**6), FOUR), "too large"),
+        (lambda: color_lattice((300,) * 3, [(k, k, k) for k in range(99)]), "fewer of them"),
         (lambda: color_lattice((4, 4), FOUR, "free"), "True, False"),
         (lambda: color_permutations([[0, 0, 1]]), "exactly once"),
         (lambda: color_permutations([]), "at least one"),
