@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 from dapsim.dtypes import DType, RouteType, boolean, int32
 from dapsim.fast import layout
-from dapsim.fast.fusion import Kernel
+from dapsim.fast.fusion import WEST, Kernel
 from dapsim.fast.source import Level, Source, Span
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
+from dapsim.ir import DEPTH, ELEMENTWISE, ROW, Op, Value
 
-_KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "sqrt", "convert")
+_KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "convert", "where")
 _STREAMED = 2 << 20  # bytes of a stack that no core's own cache holds
 
 
@@ -41,6 +42,7 @@ class Expressions:
         self._let = source.let
         self._constant = constant
         self._terms: dict[tuple[Value, Position], Term] = {}
+        self._loads: dict[str, list[str]] = {}
         self.width = source.number("length", kernel.extent[1])
         self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0")
         self.edges: dict[Span, None] = {}  # the guards that are the same in every row
@@ -97,7 +99,7 @@ class Expressions:
             args += [self.row_address(value, row.at, depth), index, *filter(None, [mask])]
             if depth != "0" and col.kind == "ramp" and layout.size(value.type) > _STREAMED:
                 self._let(f"prefetch({', '.join(args[:3])})")
-            return Term(self._let(f"load({', '.join(args)})"), True, _support(position))
+            return Term(self._read(args), True, _support(position))
         address = self.row_address(value, row.at if row.kind == "same" else "0", depth)
         indices = self._vector(col)
         if row.kind != "same":
@@ -141,6 +143,8 @@ class Expressions:
             names[1] = self._splat(str(fixed), dtype)
         if op.name == "convert":
             name = self._convert(names[0], dtype)
+        elif op.name == "where":
+            name, terms = self._choice(*names), terms[:2]
         else:
             name = self._let(f"{op.name}_({', '.join(names)})")
         if op.name not in _KEEP_ZERO:
@@ -151,16 +155,25 @@ class Expressions:
         if others and (op.name != "mul" or not bounded or self._source.varies(others[0])):
             return Term(name, zeroed)
         factors = others + tuple(factor for term in bounded for factor in term.factors)
-        return Term(name, zeroed, self._hull([t.support for t in bounded if t.support]), factors)
+        return Term(name, zeroed, self.hull([t.support for t in bounded if t.support]), factors)
+
+    def _choice(self, a: str, b: str, mask: str) -> str:
+        """Where a whole row chooses between two loads, choose the address and load once."""
+        first, second = self._loads.get(a), self._loads.get(b)
+        if not first or not second or first[2:] != second[2:] or self._source.varies(mask):
+            return self._let(f"where_({a}, {b}, {mask})")
+        address = self._let(f"{second[1]} + ({first[1]} - {second[1]} & scalar({mask}))")
+        return self._read([first[0], address, *first[2:]])
+
+    def _read(self, args: list[str]) -> str:
+        name = self._let(f"load({', '.join(args)})")
+        self._loads[name] = args
+        return name
 
     def _moved(self, op: Op, position: Position) -> Term:
         """A shift or a move: the operand, somewhere else."""
         value = op.args[0]
-        if (
-            op.attr == (COL, -1, False)
-            and position[0].kind == "same"
-            and position[1] == self.home[1]
-        ):
+        if op.attr == WEST and position[0].kind == "same" and position[1] == self.home[1]:
             return self._from_west(value, position)
         if op.name == "shift":
             axis, steps, cyclic = op.attr
@@ -256,9 +269,10 @@ class Expressions:
     def _and(self, mask: str | None, other: str | None) -> str | None:
         return self._let(f"and_({mask}, {other})") if mask and other else mask or other
 
-    def _hull(self, spans: list[Span]) -> Span:
-        first, last = spans[0], spans[-1]
-        return self._pick("lesser", first[0], last[0]), self._pick("greater", first[1], last[1])
+    def hull(self, spans: list[Span]) -> Span:
+        lows, highs = zip(*spans, strict=True)
+        least, most = partial(self._pick, "lesser"), partial(self._pick, "greater")
+        return reduce(least, lows), reduce(most, highs)
 
     def _pick(self, function: str, a: str, b: str) -> str:
         return a if a == b else self._let(f"{function}({a}, {b})")

@@ -15,6 +15,7 @@ from dapsim.dtypes import RouteType, float32, int32
 from dapsim.ir import COL, ELEMENTWISE, ROW, Block, Op, Type, Value, reads
 
 LEAVES = ("const", "argument")  # these are in memory before a program starts
+WEST = (COL, -1, False)  # the shift whose operand is still in a register from the step before
 _VIEWS = ("shift", "move", "resize", "index", "broadcast")
 _STATEMENTS = ("loop", "blank", "activity")  # steps that the runner takes itself
 
@@ -71,7 +72,7 @@ def schedule(block: Block) -> Schedule:
     maker: dict[Value, Kernel | Op] = {}
     for step in _stored(ops, block.results):
         if isinstance(step, Kernel):
-            made, step = step.sinks[0].results, _place(step, steps, maker)
+            made, step = tuple(op.result for op in step.sinks), _place(step, steps, maker)
         else:
             made = step.results
             steps.append(step)
@@ -143,8 +144,7 @@ def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         contexts = [*readers[value]]
         if value in forced or value not in costs or _worth_storing(value, costs[value], contexts):
             domain = {"reduce": op.args[:1], "update": op.args[1:]}.get(op.name, op.results)[0]
-            kernel = Kernel(domain.type.extent, [op])
-            steps.append(kernel)
+            kernel = _kernel_for(op, domain.type.extent, steps, contexts)
             contexts = [(kernel, ())]
         else:
             del readers[value]
@@ -156,6 +156,22 @@ def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         for kernel, path in places:
             kernel.inputs[value] = kernel.inputs.get(value, True) and not path
     return steps[::-1]
+
+
+def _kernel_for(
+    op: Op, extent: tuple[int, int], later: list[Kernel | Op], contexts: list[tuple[Kernel, Path]]
+) -> Kernel:
+    """A new kernel; but sums down the rows that come one after the other share a pass."""
+    kernel = later[-1] if later else None
+    if not (
+        isinstance(kernel, Kernel)
+        and kernel.extent == extent
+        and all(map(sums_rows, [op, *kernel.sinks]))
+        and all(reader is not kernel for reader, _ in contexts)
+    ):
+        later.append(kernel := Kernel(extent))
+    kernel.sinks.insert(0, op)
+    return kernel
 
 
 def _cost(op: Op, operands: list[int]) -> int:
@@ -170,6 +186,7 @@ def _cost(op: Op, operands: list[int]) -> int:
 def _worth_storing(value: Value, cost: int, contexts: list[tuple[Kernel, Path]]) -> bool:
     if any(len(kernel.inlined) > _LARGEST_KERNEL for kernel, _ in contexts):
         return True
+    contexts = [*{(kernel, () if path == (WEST,) else path) for kernel, path in contexts}]
     turns = {turn for _, path in contexts for turn in path}
     if "gather" in turns:
         return cost > 1 or len(contexts) > _WORTH_A_STORE

@@ -17,7 +17,7 @@ from dapsim.dtypes import DType
 from dapsim.fast import arithmetic, vector
 from dapsim.fast.expressions import Expressions, Term
 from dapsim.fast.fusion import Kernel, sums_rows
-from dapsim.fast.source import Level, Source
+from dapsim.fast.source import Level, Source, Span
 from dapsim.ir import COL, DEPTH, ROW, Op, Value
 
 _WORTH_SPLITTING = 6  # steps in a row, from which the interior gets a step without edge masks
@@ -63,13 +63,12 @@ class _Writer:
         self.source = Source(narrow=kernel.extent[1] == 1)
         self._kernel = kernel
         self._values = Expressions(kernel, self.source, constant)
-        self._columns = "0", self._values.width
 
     def text(self) -> str:
         self._sinks()
+        columns = self._columns()
         if not self._values.edges or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
-            return self.source.text(self._columns, None)
-        columns = self._columns
+            return self.source.text(columns, None)
         self.source.keep_step_for_edges()
         self._values.ignore_edges()
         self._sinks()
@@ -121,11 +120,20 @@ class _Writer:
             Level.KERNEL, f"for c in range(0, {width}, LANES): store({place}, {neutral})"
         )
         source.finally_do(Level.STEP, f"store({place}, fold_{name}(load({place}), {term.name}))")
-        if name == "add" and term.support:  # a moved row is mostly zeros, which need no adding
-            low, high = term.support
-            for factor in dict.fromkeys(term.factors):
-                zero = source.let(f"sub_({factor}, {factor})")
-                wild = source.let(f"scalar(ne_({zero}, {zero}))")  # -1 unless it is finite
-                low = source.let(f"{low} & ~{wild}")
-                high = source.let(f"greater({high}, {width} & {wild})")
-            self._columns = f"greater({low}, 0) & -LANES", f"lesser({high}, {width})"
+
+    def _columns(self) -> Span:
+        """The columns to visit. A moved row is mostly zeros, which a sum can skip."""
+        source, width, sinks = self.source, self._values.width, self._kernel.sinks
+        terms = [self._term(op.args[0]) for op in sinks if op.attr == ("add", ROW)]
+        spans = [term.support for term in terms if term.support]
+        if len(spans) < len(sinks):
+            return "0", width
+        low, high = self._values.hull(spans)
+        for factor in dict.fromkeys(factor for term in terms for factor in term.factors):
+            zero = source.let(f"sub_({factor}, {factor})")
+            wild = source.let(f"scalar(ne_({zero}, {zero}))")  # -1 unless it is finite
+            low, high = (
+                source.let(f"{low} & ~{wild}"),
+                source.let(f"greater({high}, {width} & {wild})"),
+            )
+        return f"greater({low}, 0) & -LANES", f"lesser({high}, {width})"
