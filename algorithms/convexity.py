@@ -40,7 +40,7 @@ def check_convexity(penalty: Penalty, delta: float = 1.0, level: float = 1.0) ->
     turns = np.linspace(0, np.pi, 24, endpoint=False)[:, None, None]
     dx, dxi = x * np.cos(turns) / 4, xi * np.sin(turns) / 4
     chord = (h(x + dx, xi + dxi) + h(x - dx, xi - dxi)) / 2
-    convex = bool((chord >= here * (1 - ROUNDING) - ROUNDING * slack).all())
+    convex = bool((chord >= here - slack).all())
     verdict = "convex" if convex else "not convex"
     if same(h(3 * x, 3 * xi), 3 * here):
         reason = f"h is xi f(x / xi), and f is {verdict} (Lemma 1)"

@@ -108,16 +108,14 @@ def load_emission(
         held = dap.Lazy(held_shape(system, views), lambda: to_array_order(system, data, views))
         return array.load(held, dtype, name)
 
-    subsets = [
-        _prepare(
-            _load_system(array, system, method, views, {} if tables is None else tables),
-            system.image_shape,
-            load(problem.counts, views, "counts"),
-            load(problem.efficiency, views, "efficiencies"),
-            load(problem.background, views, "background"),
-        )
-        for views in method.views(system.data_shape[0])
-    ]
+    def load_counts(views: Views) -> Counts:
+        loaded = _load_system(array, system, method, views, {} if tables is None else tables)
+        y = load(problem.counts, views, "counts")
+        efficiency = load(problem.efficiency, views, "efficiencies")
+        background = load(problem.background, views, "background")
+        return Counts(loaded, *_usable(loaded, system.image_shape, y, efficiency, background))
+
+    subsets = [load_counts(views) for views in method.views(system.data_shape[0])]
     initial = None if method.initial is None else array.load(method.initial, dtype, "first image")
     floor, x = _start([(part.y, part.background, part.b) for part in subsets], initial, fill)
     return Emission(tuple(subsets), floor), x
@@ -126,20 +124,12 @@ def load_emission(
 def _load_system(
     array: dap.Array, system: System, method: Method, views: Views, tables: Tables
 ) -> LoadedSystem | HalfPrecision:
-    kind = (
-        (system.geometry, system.blur, system.modality) if isinstance(system, ParallelBeam) else ()
-    )
-    key = (array, kind, method.precision, views is not None and tuple(views))
+    camera = isinstance(system, ParallelBeam) and (system.geometry, system.blur, system.modality)
+    key = (array, camera, method.precision, views is not None and tuple(views))
     dtype = dap.dtype(f"float{method.precision}")
     loaded = load_system(array, system, dtype, views, reuse=tables.get(key))
     tables[key] = reusable(loaded)
     return HalfPrecision(loaded) if dtype == dap.float16 else loaded
-
-
-def _prepare(
-    system: LoadedSystem | HalfPrecision, shape: tuple[int, int], *data: dap.Plane
-) -> Counts:
-    return Counts(system, *_usable(system, shape, *data))
 
 
 @dap.program
@@ -151,7 +141,7 @@ def _usable(
     efficiency: dap.Plane,
     background: dap.Plane,
 ) -> tuple[dap.Plane, dap.Plane, dap.Plane, dap.Plane]:
-    """A bin that no pixel reaches says nothing of the image: it becomes 0 counts, and a fit."""
+    """The fields of `Counts`. A bin that no pixel reaches is emptied, as it tells nothing."""
     reach = system.forward(dap.full(shape, 1, y.dtype))
     used = (reach > REACH * reach.max()) & (efficiency > 0)
     efficiency = dap.where(used, efficiency, 0)

@@ -87,7 +87,8 @@ def _simplified(function: Any, *args: Term) -> Term:
         return Expression(np.negative, b)
     if function is np.log and isinstance(a, Expression) and a.function is np.cosh:
         size = np.abs(a.args[0])  # cosh itself overflows at 89
-        return size + np.log1p(np.expm1(-2 * size) / 2)
+        stable: Term = size + np.log1p(np.expm1(-2 * size) / 2)
+        return stable
     return Expression(function, *args)
 
 

@@ -135,14 +135,15 @@ class Gem:
         return float(self._likelihood)
 
     def image(self) -> Image:
-        return self._above_floor(self.x.peek())
+        return _above_floor(self.x.peek(), self.data.floor.peek())
 
     def finish(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {"image": self._above_floor(self.x.read())}
+        fields: dict[str, Any] = {"image": _above_floor(self.x.read(), self.data.floor.read())}
         if self.prior:
             fields["colors"] = self.prior.colors.count
             fields["proven_minimal"] = self.prior.colors.proven_minimal
         return fields
 
-    def _above_floor(self, x: Image) -> Image:
-        return np.where(x <= 2 * self.data.floor.peek(), 0, x)
+
+def _above_floor(x: Image, floor: Image) -> Image:
+    return np.where(x <= 2 * floor, 0, x)

@@ -94,7 +94,7 @@ def iterate(
     if reason == "limit":
         note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
         method = method.noted(note)
-    each = array and round((array.ledger.cycles - ready) / max(len(objective), 1))
+    each = round((array.ledger.cycles - ready) / max(len(objective), 1)) if array else None
     result = Result(
         **solver.finish(),
         objective=np.array(objective),

@@ -113,7 +113,7 @@ def _of_projections(system: ParallelBeam, scan: _Scan, shifts: Sequence[Shift]) 
     views, bins = scan.net.shape
     gain = scan.efficiency * _survival(system)
     width = scan.net.sum() / views / scan.height
-    f = np.fft.rfftfreq(2 * bins)[1:]
+    f = np.arange(1, bins + 1, dtype=np.float64) / (2 * bins)
     power = np.mean(abs(np.fft.rfft(scan.net, 2 * bins)[:, 1:]) ** 2, axis=0)
     noise = scan.variance / views
     roughness = sum(w * np.dot(step, step) for step, w in shifts) / 2 * (2 * np.pi * f) ** 2
@@ -131,7 +131,7 @@ def _of_image(kernel: Floats, scan: _Scan, shifts: Sequence[Shift]) -> Spectrum:
     gain = scan.efficiency * np.maximum(abs(transfer), LEAST_TRANSFER * kernel.sum())
     information = gain**2 / scan.exposure
     roughness = sum(w * (2 - 2 * np.cos(r * down[:, None] + c * across)) for (r, c), w in shifts)
-    signal = abs(np.fft.fft2(scan.net)).ravel() ** 2 - scan.variance
+    signal = np.asarray(abs(np.fft.fft2(scan.net)).ravel() ** 2 - scan.variance, np.float64)
     level = scan.height / scan.efficiency / kernel.sum()
     noise = np.full(signal.size, scan.variance)
     return Spectrum(level, np.ravel(roughness / information), signal, noise)

@@ -46,7 +46,7 @@ class Counts:
         self.b = np.where(b > REACH * b.max(), b, 0)
 
     def mean(self, x: Floats) -> Floats:
-        return self.efficiency * self.system.forward(x) + self.background
+        return np.asarray(self.efficiency * self.system.forward(x) + self.background)
 
     def likelihood(self, mean: Floats) -> float:
         return -float(special.kl_div(self.y, mean).sum())

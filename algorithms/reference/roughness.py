@@ -143,7 +143,7 @@ def _pairs(
 def _slope(h: Callable[[Floats, Floats], Floats], site: Floats, other: Floats) -> Floats:
     """A central difference, whose step stays short of 0."""
     step = np.minimum(DIFFERENCE * np.maximum(site, other), site / 64)
-    return (h(site + step, other) - h(site - step, other)) / (2 * step)
+    return np.asarray((h(site + step, other) - h(site - step, other)) / (2 * step))
 
 
 def positive_root(a: Floats, b: Floats, c: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -42,11 +43,12 @@ def run(settings: Settings) -> Outcome:
             "error": relative_error(result.image, truth),
             "from_first_penalty": relative_error(result.image, images[first]),
             "cycles_per_iteration": result.cycles_per_iteration,
+            "machine_seconds": result.ledger and result.ledger.seconds,
         }
         for name, result in results.items()
     ]
     # Fig. 1 sets the first penalty beside the phantom, and Fig. 2 beside another penalty.
-    figures = {
+    figures: dict[str, Callable[[], Figure]] = {
         f"figure{number}": partial(_figure, settings.title, images, (beside, first, "none"))
         for number, beside in enumerate(("truth", *others), 1)
     }

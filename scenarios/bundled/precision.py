@@ -26,9 +26,10 @@ class Settings(Tomography):
 
 def run(settings: Settings) -> Outcome:
     truth, problem = settings.simulate()
-    runs, curves = {}, {}
-    for bits in sorted({*settings.precisions, settings.precision}):
-        runs[bits], curves[bits] = _tracked(settings, problem, truth, bits)
+    runs: dict[int, Run] = {}
+    curves: dict[int, list[float]] = {}
+    for word in sorted({*settings.precisions, settings.precision}):
+        runs[word], curves[word] = _tracked(settings, problem, truth, word)
     baseline = runs[settings.precision].result.image
     rows: list[Row] = []
     for bits, done in runs.items():

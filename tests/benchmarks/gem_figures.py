@@ -21,6 +21,10 @@ BOUNDARIES = ("free", "periodic")
 def penalties():
     """Each penalty's cost and accuracy."""
     large, small = scan(64, 3e5)[0], scan(32, 1e5)[0]
+
+    def cycles(name):
+        return estimate(large.system, Method(name, iterations=1)).cycles_per_iteration
+
     for name in ("none", *EDGES):
         weights = [None] if name == "none" else 10.0 ** np.arange(-6, 5, 2)
         runs = [
@@ -29,16 +33,21 @@ def penalties():
             for boundary in BOUNDARIES
         ]
         limits = [
-            reconstruct(small, Method(name, boundary=boundary, iterations=3000))
+            reconstruct(small, Method(name, boundary=boundary, iterations=10_000))
             for boundary in (BOUNDARIES if name in CONVEX else ())
         ]
         gaps = [relative_error(run.image, optimum(small, run.method)) for run in limits]
+        stops = [reconstruct(small, replace(run.method, iterations=None)) for run in limits]
+        early = [relative_error(a.image, b.image) for a, b in zip(stops, limits, strict=True)]
         yield {
             "penalty": name,
-            "cycles": estimate(large.system, Method(name, iterations=1)).cycles_per_iteration,
+            "cycles over ML-EM": cycles(name) - cycles("none"),
             "from reference": max(run.check_error for run in runs),
-            "largest fall": max(0, *(max(np.diff(r.objective) / r.objective[1:]) for r in runs)),
+            "largest fall": max(
+                0, *(max(np.diff(r.objective) / r.objective[1:]) for r in runs + limits)
+            ),
             "from L-BFGS": max(gaps, default=None),
+            "stop from limit": max(early, default=None),
         }
 
 
@@ -69,7 +78,7 @@ def words():
     problem = scan(32, 1e5)[0]
     for bits in (16, 24, 32, 64):
         method = Method("divergence", 0.08, iterations=10, precision=bits)
-        yield {"bits": bits} | {
+        yield {"precision": bits} | {
             engine: reconstruct(
                 problem, method, array=dap.Array(engine=engine), check=True
             ).check_error
