@@ -143,11 +143,11 @@ def load_blurring(array: dap.Array, held: HeldViews, blur: Blur, shear: Shear) -
     )
 
 
-def _rate(ladder: tuple[Rung, ...], variance: Callable[[], ArrayLike]) -> ArrayLike:
+def _rate(ladder: tuple[Rung, ...], variance: Callable[[], ArrayLike]) -> Floats:
     """The rate of a ladder's top rung."""
     *lower, top = ladder
     left = np.asarray(variance()) - sum(rung.room for rung in lower)
-    return left.clip(0, top.room) / (2 * top.stride**2)
+    return np.asarray(left.clip(0, top.room) / (2 * top.stride**2))
 
 
 def _variances(held: HeldViews, blur: Blur, plan: Sampling) -> Floats:

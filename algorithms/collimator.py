@@ -39,6 +39,7 @@ class Perfect:
         return sums
 
     def back(self, lines: Planes) -> Planes:
+        """The half cells, and the rise from each to the whole cell on either side."""
         wholes, halves = lines
         return halves, wholes - halves, along(wholes, 1) - halves
 

@@ -26,6 +26,7 @@ MAX_PIXELS = MAX_SIDE**2
 MAX_KERNEL_SIDE = 127
 MAX_BLUR_PIXELS = 64  # the widest collimator blur, as a FWHM
 MAX_BLUR_SLOPE = 0.3
+SMALL_RADIUS = 50  # mm; only a small animal's orbit is tighter
 MAX_ATTENUATION = 5.0  # 1/cm, above steel's at the energies of emission imaging
 
 
@@ -153,7 +154,13 @@ class ParallelBeam:
             if self.modality == "pet" and self.blur.slope:
                 raise InputError("PET has no collimator, so its blur cannot grow: give slope 0")
             pixel = self.geometry.millimeters
-            corner = self.blur.radius + pixel * self.geometry.size / math.sqrt(2)
+            field = pixel * self.geometry.size
+            if self.blur.radius < min(field / 8, SMALL_RADIUS):
+                raise InputError(
+                    f"a radius of {self.blur.radius:g} mm puts the camera deep inside an image "
+                    f"{field:g} mm wide: give it in mm, not cm"
+                )
+            corner = self.blur.radius + field / math.sqrt(2)
             if (widest := self.blur.width(corner) / pixel) > MAX_BLUR_PIXELS:
                 raise InputError(
                     f"the blur grows to {widest:.0f} pixels, and the limit is {MAX_BLUR_PIXELS}: "

@@ -164,7 +164,7 @@ class _SharpRays(_Rays):
 
     @cached_property
     def shares(self) -> Floats:
-        return _tent(self.fraction - self.OFFSETS, 0.5).transpose(0, 2, 1).copy()
+        return _tent(self.fraction - np.array(self.OFFSETS), 0.5).transpose(0, 2, 1).copy()
 
     def forward(self, image: Floats) -> Floats:
         return self._added(image, self.shares)

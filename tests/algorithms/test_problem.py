@@ -38,6 +38,7 @@ HEAD = phantoms.brain(16).attenuation
         (lambda: ParallelBeam(Geometry(16, 3, 4), blur=Blur(4, 0, 90)), "need the pixel size"),
         (lambda: ParallelBeam(GEOMETRY, blur=Blur(400, 0, 90)), "limit is 64"),
         (lambda: ParallelBeam(GEOMETRY, blur=Blur(4, 0.1, 90), modality="pet"), "slope 0"),
+        (lambda: ParallelBeam(GEOMETRY, blur=Blur(4, 0.05, 7)), "in mm, not cm"),
         (lambda: ParallelBeam(GEOMETRY, modality="ct"), "spect or pet"),
         (lambda: ParallelBeam(GEOMETRY, HEAD[1:]), "is 15x16, but the image is 16x16"),
         (lambda: ParallelBeam(GEOMETRY, HEAD * np.nan), "256 of the 256 .* NaN"),

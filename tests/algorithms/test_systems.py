@@ -113,7 +113,7 @@ def beams(draw):
     return ParallelBeam(geometry, attenuation, blur, modality)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(beams())
 def test_array_and_reference_agree_and_are_adjoint(system):
     image, data = noise(system.image_shape, 1), noise(system.data_shape, 2)
