@@ -155,7 +155,7 @@ class ParallelBeam:
                 raise InputError("PET has no collimator, so its blur cannot grow: give slope 0")
             pixel = self.geometry.millimeters
             field = pixel * self.geometry.size
-            if self.blur.radius < min(field / 8, SMALL_RADIUS):
+            if self.blur.slope and self.blur.radius < min(field / 8, SMALL_RADIUS):
                 raise InputError(
                     f"a radius of {self.blur.radius:g} mm puts the camera deep inside an image "
                     f"{field:g} mm wide: give it in mm, not cm"

@@ -94,3 +94,7 @@ def test_views_turn_either_way():
     clockwise = Geometry(8, 4, 8, arc=180, start_angle=30, direction="cw")
     np.testing.assert_array_equal(clockwise.angles, [30, 345, 300, 255])
     np.testing.assert_array_equal(clockwise.quadrants, [0, 0, 3, 3])
+
+
+def test_a_constant_blur_needs_no_real_radius():
+    assert ParallelBeam(GEOMETRY, blur=Blur(4, 0, 1)).blur.width(100) == 4
