@@ -76,8 +76,10 @@ def test_a_listing_has_a_line_for_each_cycle_and_defines_each_routine():
 def test_planes_come_back_as_they_went_in_the_ledgers_cycles(mapping, shape):
     array = dap.Array(dap.Machine("oblong", 3, 5), mapping=mapping, engine="bits")
     data = np.random.default_rng(0).integers(-(2**63), 2**63, shape)
-    np.testing.assert_array_equal(array.load(data).read(), data)
-    assert array._engine.cycles == array.ledger.cycles
+    plane = array.load(data)
+    np.testing.assert_array_equal(plane.read(), data)
+    np.testing.assert_array_equal(plane.peek(), data)
+    assert array.executed_cycles == array.ledger.cycles
 
 
 def test_a_route_reads_back_as_its_offsets():

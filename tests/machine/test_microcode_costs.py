@@ -52,9 +52,8 @@ def test_an_instruction_touches_the_store_at_most_once():
 
     writes = (Action.STORE, Action.STORE_ACTIVE, Action.PUT)
     for seed in range(10):
-        _, array = Case(seed).run("oracle")
-        (prepared,) = array._prepared.values()
-        for step in lower(prepared.graph, array.machine, array.mapping).steps():
+        (case := Case(seed)).run("oracle")
+        for step in lower(case.graph, case.machine, case.mapping).steps():
             for instruction in instructions(step.routine):
                 assert instruction.action not in writes or instruction.x.source != Source.STORE
 

@@ -10,7 +10,7 @@ from random_programs import Case, check
 def test_the_bit_engine_gives_the_oracles_values_in_the_ledgers_cycles(first):
     for seed in range(first, first + 20):
         array = check(Case(seed, length=16), "bits")
-        assert array._engine.cycles == array.ledger.cycles > 0
+        assert array.executed_cycles == array.ledger.cycles > 0
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -23,4 +23,4 @@ def test_the_ledger_is_exact_under_chop_too():
         case = Case(seed)
         case.machine = replace(case.machine, rounding="chop")
         _, array = case.run("bits")
-        assert array._engine.cycles == array.ledger.cycles > 0
+        assert array.executed_cycles == array.ledger.cycles > 0

@@ -89,7 +89,9 @@ class Case:
             writer.write(self.length)
             return writer.planes[len(planes) :], writer.variables
 
-        made, variables = program(planes, stack, routes, int(rng.integers(-1, 4)), rng.normal())
+        arguments = planes, stack, routes, int(rng.integers(-1, 4)), rng.normal()
+        self.graph = array.graph(program, *arguments)
+        made, variables = program(*arguments)
         return [plane.read() for plane in made + variables], array
 
 
@@ -180,7 +182,7 @@ class Writer:
         return a[self.key(a.shape)]
 
     def coordinates(self):
-        return self.pick.choice(dap.coordinates(self.case.shape, dap.int8))
+        return self.pick.choice(dap.coordinates(self.case.shape, dap.int16))
 
     def reduce(self):
         a, axis = self.shaped(), self.pick.choice([None, 0, 1])
