@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.speckle import FAINTEST
 
 SMOOTH = 0.07  # contrasts below this (0.4 dB) cost their square, so that slopes do not become steps
+TARGET = 20  # times the local geometric mean, which speckle passes once in about 100,000 pixels
 OVERSHOOT = 0.7  # of each site's step, added to it. Up to sqrt(3) - 1 the objective cannot fall.
 
 
@@ -27,14 +29,24 @@ RADAR_PENALTIES = {penalty.name: penalty for penalty in (CONTRAST, DIVERGENCE)}
 class Chip:
     """Intensities z with the means x + noise_floor, in units of the image's median.
 
-    Where there are no data, `valid` is False and z is 1. The first estimate is a local mean.
+    Where there are no data, `valid` is False and z is 1.
     """
 
     def __init__(self, z: Floats, noise_floor: float) -> None:
-        from scipy.ndimage import gaussian_filter
-
         self.noise_floor = noise_floor
         self.valid = ~np.isnan(z)
         self.z: Floats = np.where(self.valid, np.maximum(z, FAINTEST), 1)
-        total, count = (gaussian_filter(v, 1.0) for v in (self.z * self.valid, self.valid * 1.0))
-        self.start: Floats = np.divide(total, count, out=np.ones_like(z), where=self.valid)
+        # The first estimate is a local mean. A target stays out of it, or it could stay blurred.
+        clipped = np.minimum(self.z, TARGET * np.exp(self._local_mean(np.log(self.z), 2)))
+        self.start: Floats = np.where(
+            self.valid, self._local_mean(clipped, 1) + (self.z - clipped), 1
+        )
+
+    def _local_mean(self, values: Floats, width: float) -> Floats:
+        from scipy.ndimage import gaussian_filter
+
+        blur = partial(gaussian_filter, sigma=width, truncate=2.5)
+        if self.valid.all():
+            return blur(values)
+        total, count = blur(values * self.valid), blur(self.valid * 1.0)
+        return np.asarray(np.divide(total, count, out=np.ones_like(values), where=self.valid))

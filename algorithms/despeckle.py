@@ -14,7 +14,7 @@ import dapsim as dap
 from dapsim.algorithms import radar_tiles
 from dapsim.algorithms.chip import CONTRAST, DIVERGENCE, RADAR_PENALTIES, Chip
 from dapsim.algorithms.iteration import Callback
-from dapsim.algorithms.method import Boundary, Method, Solver
+from dapsim.algorithms.method import Boundary, Image, Method, Solver
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.radar import ArrayChip
 from dapsim.algorithms.radar_weight import least_risk, sample
@@ -120,8 +120,14 @@ def denoise(
         kind=kind_of(image, kind),
         noise_floor=float(noise_floor),
         speckle=speckle,
-        mean_ratio=float(np.nanmean(z / np.maximum(result.image + noise_floor, unit * FAINTEST))),
+        mean_ratio=_mean_ratio(z, result.image, max(noise_floor, unit * FAINTEST)),
     )
+
+
+def _mean_ratio(z: Floats, image: Image, floor: float) -> float:
+    ratio = image + floor
+    np.divide(z, ratio, out=ratio)  # in place: an image may fill much of the host's memory
+    return float(np.mean(ratio, where=~np.isnan(ratio)))
 
 
 def _check(z: Floats, noise_floor: float, method: Method, weight_unit: float) -> None:

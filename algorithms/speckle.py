@@ -30,7 +30,7 @@ def to_intensity(image: ArrayLike, kind: str | None = None, no_data: float | Non
     With `no_data=nan`, every zero is a sample.
     """
     try:
-        given = np.ma.asarray(image)
+        given: Any = np.ma.asarray(image)
     except ValueError:
         raise InputError("a radar image is one 2-D array: make its rows equally long") from None
     values = np.asarray(given.data)

@@ -39,7 +39,7 @@ class ReferenceChip:
         return float(np.sum(1 + np.log(ratio) - ratio)) - self._prior.value(self._x)
 
     def _pull(self, terms: Floats) -> Floats:
-        return self._prior.weight * np.asarray(np.bincount(self._site, terms, self._x.size), float)
+        return np.asarray(self._prior.weight * np.bincount(self._site, terms, self._x.size), float)
 
     def _contrast(self, before: Floats) -> Floats:
         ratio = before[self._site] / before[self._neighbor]

@@ -114,12 +114,14 @@ def test_simulated_speckle_has_its_mean_and_correlation():
     assert np.corrcoef(z[1:].ravel(), z[:-1].ravel())[0, 1] == pytest.approx(0.4, abs=0.03)
 
 
-@pytest.mark.parametrize(("decibels", "kept"), [(20, 0.8), (30, 0.97), (90, 0.999)])
-def test_a_bright_target_keeps_its_intensity_and_has_no_glow(array, z, decibels, kept):
+@pytest.mark.parametrize(
+    ("weight", "decibels", "kept"), [(2, 20, 0.8), (2, 30, 0.97), (10, 27, 0.85), (2, 90, 0.999)]
+)
+def test_a_bright_target_keeps_its_intensity_and_has_no_glow(array, z, weight, decibels, kept):
     z = z.copy()
-    background = denoise(z, weight=2, array=array).image
+    background = denoise(z, weight=weight, array=array).image
     z[20, 20] = background[20, 20] * 10 ** (decibels / 10)
-    image = denoise(z, weight=2, array=array).image
+    image = denoise(z, weight=weight, array=array).image
     assert kept < image[20, 20] / z[20, 20] < 1.001
     assert image[20, 22] < 1.5 * background[20, 22]
 

@@ -11,7 +11,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from constrained_cases import EDGE_COSTS, cases, lopsided, scipy_optimum
 from radar_scenes import decibel_error, scenes, speckle
 
-import dapsim as dap
 from dapsim.algorithms import (
     Geometry,
     Method,
@@ -24,7 +23,6 @@ from dapsim.algorithms.iteration import relative_error
 from dapsim.scenarios.phantoms import phantom, simulate
 
 WINNIPEG = Path(__file__).parents[3] / "shared" / "data" / "radar" / "winnipeg.npy"
-ARRAY = dap.Array()
 
 
 def default_weight(penalty, weights):
@@ -35,10 +33,7 @@ def default_weight(penalty, weights):
             ratios = []
             for seed in range(100, 105):
                 z = truth * speckle(truth.shape, correlation, seed, looks)
-                images = [
-                    denoise(z, penalty=penalty, weight=w, array=ARRAY).image
-                    for w in (None, *weights)
-                ]
+                images = [denoise(z, penalty=penalty, weight=w).image for w in (None, *weights)]
                 errors = np.array(
                     [[f(x, truth) for f in (decibel_error, relative_error)] for x in images]
                 )
@@ -55,7 +50,7 @@ def bright_targets():
             truth = scenes(200)["fields"]
             z, targets = truth * speckle(truth.shape), np.s_[20::40, 20::40]
             z[targets] = truth[targets] * 10 ** (decibels / 10)
-            image = denoise(z, penalty=penalty, array=ARRAY).image
+            image = denoise(z, penalty=penalty).image
             kept[decibels] = f"{np.median(image[targets] / z[targets]):.0%}"
         print(f"  {penalty}: {kept}")
 
@@ -64,7 +59,7 @@ def winnipeg():
     c = np.load(WINNIPEG)
     z = abs(c) ** 2
     for penalty in ("divergence", "contrast"):
-        r = denoise(c, penalty=penalty, array=ARRAY)
+        r = denoise(c, penalty=penalty)
         print(
             f"winnipeg, {penalty}: mean ratio {r.mean_ratio:.4f}, total kept "
             f"{np.nansum(r.image) / z.sum():.1%}, {r.iterations} iterations of "
@@ -73,7 +68,7 @@ def winnipeg():
     with np.errstate(divide="ignore"):
         forms = [(abs(c), "amplitude", 1), (10 * np.log10(z), "db", 1)]
     forms += [(z * scale, "intensity", scale) for scale in (1e-6, 1, 1e6)]
-    others = [denoise(image, kind=kind, array=ARRAY).image / scale for image, kind, scale in forms]
+    others = [denoise(image, kind=kind).image / scale for image, kind, scale in forms]
     print(f"  kinds and scales differ by {max(relative_error(x, r.image) for x in others):.1e}")
 
 
@@ -84,12 +79,10 @@ def constraints():
         best = scipy_optimum(problem, rows, penalty, weight)
         for initial in (None, lopsided(best.shape)):
             method = Method(penalty, weight, initial=initial)
-            image = reconstruct_constrained(problem, rows, method, array=ARRAY).image
+            image = reconstruct_constrained(problem, rows, method).image
             violations.append(np.max(abs(rows.matrix @ image.ravel() / rows.values - 1)))
             errors.append(relative_error(image, best))
-    print(
-        f"{len(errors)} constrained runs: B x / b - 1 {max(violations):.1e}, SLSQP {max(errors):.1e}"
-    )
+    print(f"{len(errors)} runs: B x / b - 1 {max(violations):.1e}, SLSQP {max(errors):.1e}")
 
 
 def convergence():
@@ -100,10 +93,9 @@ def convergence():
         ("divergence", 3),
         ("good", 3),
         ("quadratic", 0.3),
-        ("huber", 1),
     )
     for (penalty, weight), schedule in itertools.product(methods, ("shared", "per-color")):
-        found = convergence_rate(problem, Method(penalty, weight, schedule=schedule), array=ARRAY)
+        found = convergence_rate(problem, Method(penalty, weight, schedule=schedule))
         print(f"{penalty} {weight} {schedule}: rho {found.rho:.4f}, measured {found.measured:.4f}")
 
 
