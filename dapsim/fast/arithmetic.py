@@ -83,8 +83,7 @@ class Words:
         if dtype.kind != "float":
             return self._wrap(self._integer(name, *args))
         if dtype.bits < 32 and name in _INEXACT:
-            # Doubles have over twice the digits, so that rounding twice equals rounding once.
-            work = self.of(float32 if name in ("log", "exp") else float64)
+            work = self.of(float32) if name in ("log", "exp") else self._exact()
             return self.convert(
                 work.apply(name, *(work.convert(a, dtype) for a in args)), work.dtype
             )
@@ -94,6 +93,10 @@ class Words:
         if name in special:
             return special[name](*args)
         return self._math("fabs" if name == "abs" else name, *args)
+
+    def _exact(self) -> Words:
+        """A type with over twice this one's digits, so that rounding twice equals rounding once."""
+        return self.of(float32 if self.dtype.bits == 16 else float64)
 
     def fold(self, name: str, total: Register, part: Register) -> Register:
         """One step of a reduction. A NaN sticks, so that no test of convergence misses it."""
@@ -144,9 +147,8 @@ class Words:
         if dtype == boolean:
             return given.compare("!=", words, 0)
         if dtype.kind == "float" and dtype.bits < 32:
-            return builder.fptrunc(
-                self._round(self.of(float64).convert(words, source)), self.vector
-            )
+            real = self._exact() if source == float32 else self.of(float64)
+            return self._round(real.convert(words, source), real)
         grows = dtype.storage.itemsize > source.storage.itemsize or source == boolean
         if dtype.kind == "float":
             if source.kind == "float":
@@ -160,19 +162,22 @@ class Words:
         extend = builder.sext if source.kind == "int" else builder.zext
         return self._wrap((extend if grows else builder.trunc)(words, self.vector))
 
-    def _round(self, doubles: Register) -> Register:
+    def _round(self, words: Register, real: Words) -> Register:
         """Round to this short format: add a number so large that the spare digits fall off."""
-        builder, dtype = self.builder, self.dtype
-        real, bits = self.of(float64), self.of(DType("int", 64))
-        size = real.apply("abs", doubles)
-        held = real.apply("max", real.constant(dtype.tiny), size)
-        held = real.apply("min", real.constant(dtype.max), held)
-        binade = builder.and_(builder.bitcast(held, bits.vector), bits.constant(0x7FF << 52))
-        scale = real.constant(dtype.epsilon / float64.epsilon)
-        large = builder.fmul(builder.bitcast(binade, real.vector), scale)
-        size = builder.fsub(builder.fadd(size, large), large)
-        size = real._put(real.compare(">", size, dtype.max), math.inf, size)
-        return real._math("copysign", size, doubles)
+        builder, dtype, wide = self.builder, self.dtype, real.dtype
+        bits = self.of(DType("int", wide.bits))
+        exponent = bits.constant((1 << wide.exponent_bits) - 1 << wide.fraction_bits)
+        binade = builder.and_(builder.bitcast(words, bits.vector), exponent)
+        binade = real.apply("max", builder.bitcast(binade, real.vector), real.constant(dtype.tiny))
+        binade = real.apply("min", binade, real.constant(2 / dtype.tiny))
+        large = builder.fmul(binade, real.constant(1.5 * dtype.epsilon / wide.epsilon))
+        rounded = builder.fsub(builder.fadd(words, large), large)
+        rounded = builder.fptrunc(real._math("copysign", rounded, words), self.vector)
+        if dtype.exponent_bits == float32.exponent_bits:
+            return rounded
+        headroom = dtype.tiny / float32.tiny  # there and back, so that what is too large overflows
+        raised = builder.fmul(rounded, self.constant(headroom))
+        return builder.fmul(raised, self.constant(1 / headroom))
 
     def _polynomial(self, x: Register, coefficients: list[float]) -> Register:
         total = self.constant(coefficients[-1])
