@@ -1,7 +1,5 @@
 """ML-EM with attenuation, side by side with the fastest peer that we know of.
 
-    python tests/benchmarks/peer.py [slices | volume]
-
 The peer is a stored float32 system matrix, with two entries for each pixel and view, and a second
 copy for its transpose. Both are CSR with 32-bit indices, and torch multiplies by them on all cores.
 The slices of a volume share their indices. It computes no objective, where dapsim does, and keeps
@@ -9,7 +7,6 @@ its ledger too. The two take turns, so only the ratios from one run mean anythin
 """
 
 import statistics
-import sys
 import time
 import warnings
 from typing import NamedTuple
@@ -167,10 +164,7 @@ def show(title, figures):
     print(f"  after 10 iterations, the images differ by {figures['images differ by']:.1%}")
 
 
-if __name__ == "__main__":
-    parts = sys.argv[1:] or ["slices", "volume"]
-    if "slices" in parts:
-        for size, views, bins in SLICES:
-            show(f"{size}x{size}, {views} views, {bins} bins", compare_slice(size, views, bins))
-    if "volume" in parts:
-        show("128x128x64, 120 views, 128 bins", compare_volume())
+def main():
+    for size, views, bins in SLICES:
+        show(f"{size}x{size}, {views} views, {bins} bins", compare_slice(size, views, bins))
+    show("128x128x64, 120 views, 128 bins", compare_volume())
