@@ -53,7 +53,7 @@ def tradeoff_figure(curve: Curve, title: str, marked: Mapping[str, float]) -> Fi
     points = np.column_stack([curve.roughness, curve.likelihood])
     label = f"corner: weight {curve.weights[curve.corner]:.4g}"
     left.plot(*points[curve.corner], "o", markersize=12, fillstyle="none")
-    left.annotate(label, points[curve.corner], xytext=(12, -4), textcoords="offset points")
+    left.annotate(label, points[curve.corner], xytext=(8, -14), textcoords="offset points")
     for name, weight in marked.items():
         point = points[np.argmin(abs(curve.weights - weight))]
         left.plot(*point, "k+", markersize=10)
