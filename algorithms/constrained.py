@@ -23,8 +23,7 @@ from dapsim.algorithms.method import FLOOR, Method, Solver
 from dapsim.algorithms.problem import Floats, Problem, checked_image, nonnegative
 from dapsim.algorithms.result import Result
 from dapsim.algorithms.roughness import Roughness, load_roughness
-from dapsim.algorithms.solve import SolverName
-from dapsim.algorithms.stillness import Solvers
+from dapsim.algorithms.solvers import SolverName, Solvers
 
 MAX_VIOLATION = 1e-4
 SPAN = 2.0**-7
@@ -205,7 +204,8 @@ def reconstruct_constrained(
 
         return constrained.ConstrainedGem(*given)
 
-    result = solvers.run(partial(ConstrainedGem, *given), in_reference, method, callback)
+    plan = solvers.until_still(method)
+    result = solvers.run(partial(ConstrainedGem, *given), in_reference, method, plan, callback)
     if (violation := constraints.violation(result.image)) > MAX_VIOLATION:
         raise dap.InputError(
             f"rounding left B x = b wrong by {violation:.1g}: use precision 64, and leave out "

@@ -13,7 +13,8 @@ from dapsim.algorithms.iteration import Step
 from dapsim.algorithms.method import Image, Method
 from dapsim.algorithms.problem import Problem
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import SolverName, reconstruct
+from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.solvers import SolverName
 
 MAX_PIXELS = 4096  # eq. 32 is a dense matrix with a row for each
 MAX_ITERATIONS = 100_000

@@ -19,7 +19,7 @@ from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.radar import ArrayChip
 from dapsim.algorithms.radar_weight import least_risk, sample
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import SolverName
+from dapsim.algorithms.solvers import SolverName, Solvers
 from dapsim.algorithms.speckle import (
     FAINTEST,
     Speckle,
@@ -28,7 +28,6 @@ from dapsim.algorithms.speckle import (
     to_intensity,
     typical,
 )
-from dapsim.algorithms.stillness import Solvers
 from dapsim.errors import InputError
 from dapsim.settings import unknown
 
@@ -174,7 +173,8 @@ def _solve(
 
         return ReferenceChip(chip, method)
 
-    return solvers.run(partial(ArrayChip, chip, method), in_reference, method, callback)
+    plan = solvers.until_still(method)
+    return solvers.run(partial(ArrayChip, chip, method), in_reference, method, plan, callback)
 
 
 def _default_weight(

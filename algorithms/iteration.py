@@ -54,11 +54,10 @@ def steady_plan(method: Method) -> Plan:
 def iterate(
     start: Callable[[], Solver],
     method: Method,
-    *,
-    array: dap.Array | None = None,
-    plan: Plan | None = None,
-    callback: Callback | None = None,
-    reference: Callable[[], Solver] | None = None,
+    array: dap.Array | None,
+    plan: Plan,
+    callback: Callback | None,
+    reference: Callable[[], Solver] | None,
 ) -> Result:
     """Make a solver and run it. `reference` makes another, to repeat the same steps as a check.
 
@@ -73,7 +72,7 @@ def iterate(
 
     objective: list[float] = []
     history: list[Controls] = []
-    steps = (plan or steady_plan(method))(solver, objective)
+    steps = plan(solver, objective)
     try:
         reason: StopReason = "converged"
         for controls in steps:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -14,15 +13,13 @@ from dapsim.algorithms.annealing import Annealer, annealing_plan
 from dapsim.algorithms.defaults import with_defaults
 from dapsim.algorithms.emission import Tables, image_dtype
 from dapsim.algorithms.gem import Gem
-from dapsim.algorithms.iteration import Callback, iterate
+from dapsim.algorithms.iteration import Callback, steady_plan
 from dapsim.algorithms.method import Method, Solver
 from dapsim.algorithms.problem import Problem, System, checked_image, nonnegative
 from dapsim.algorithms.result import Result
 from dapsim.algorithms.roughness import load_roughness
+from dapsim.algorithms.solvers import SolverName, Solvers
 from dapsim.algorithms.weak import load_weak
-from dapsim.settings import unknown
-
-SolverName = Literal["array", "reference"]
 
 MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
 
@@ -42,22 +39,14 @@ def reconstruct(
     `check` repeats the run in the other solver and reports the distance. `tables` is an empty
     dict to pass with each slice of a volume on one array, which then loads their geometry once.
     """
-    if solver not in ("array", "reference"):
-        raise dap.InputError(unknown("solver", solver, ("array", "reference")))
+    solvers = Solvers(array, solver, check)
     method = with_defaults(_fitted(method or Method(), problem), [problem])
-    plan = annealing_plan(method) if method.anneals else None
-    if solver == "array":
-        array = array or dap.Array()
-    on_array = partial(_on_array, array, problem, method, tables)
-    in_reference = partial(_in_reference, problem, method)
-    first, second = (on_array, in_reference) if solver == "array" else (in_reference, on_array)
-    return iterate(
-        first,
+    return solvers.run(
+        partial(_on_array, problem, method, tables),
+        partial(_in_reference, problem, method),
         method,
-        array=array if solver == "array" else None,
-        plan=plan,
-        callback=callback,
-        reference=second if check else None,
+        annealing_plan(method) if method.anneals else steady_plan(method),
+        callback,
     )
 
 
@@ -78,10 +67,8 @@ def estimate(
     return replace(result, method=replace(method, penalty=result.method.penalty))
 
 
-def _on_array(
-    array: dap.Array | None, problem: Problem, method: Method, tables: Tables | None
-) -> Solver:
-    array, shape = array or dap.Array(), problem.system.image_shape
+def _on_array(problem: Problem, method: Method, tables: Tables | None, array: dap.Array) -> Solver:
+    shape = problem.system.image_shape
     if method.anneals:
         lined = load_weak(array, shape, method)
         return Annealer(Gem(array, problem, method, lined, tables), lined, method)

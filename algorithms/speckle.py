@@ -30,10 +30,10 @@ def to_intensity(image: ArrayLike, kind: str | None = None, no_data: float | Non
     With `no_data=nan`, every zero is a sample.
     """
     try:
-        given: Any = np.ma.asarray(image)
+        given = np.asanyarray(image)
     except ValueError:
         raise InputError("a radar image is one 2-D array: make its rows equally long") from None
-    values = np.asarray(given.data)
+    values = np.asarray(given)
     values = values.squeeze() if values.ndim > 2 else values
     _check_layout(values)
     kind = kind_of(values, kind)

@@ -167,7 +167,8 @@ class Bill:
             self._rows[key] = cycles + spent, occupied + spent * charge.occupancy
 
     def entries(self, calls: int, tallies: Sequence[int]) -> tuple[Entry, ...]:
-        tally = {None: calls, **dict(zip(self._tallied, tallies, strict=True))}
+        tally: dict[Op | None, int] = {None: calls}
+        tally.update(zip(self._tallied, tallies, strict=True))
 
         def active_share(mask: Op | None) -> float:
             if mask is None or tally[mask] < 0:

@@ -22,7 +22,8 @@ from dapsim.algorithms.iteration import Step
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import SolverName, reconstruct
+from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.solvers import SolverName
 from dapsim.machine import Mapping
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
-from dapsim.dtypes import DType, RouteType, boolean, int32
+from dapsim.dtypes import DType, RouteType, boolean, int32, uint32
 from dapsim.fast import layout
 from dapsim.fast.fusion import WEST, Kernel
 from dapsim.fast.source import Level, Source, Span
@@ -107,8 +107,9 @@ class Expressions:
             indices = self._let(
                 f"add_({self._let(f'mul_({self._vector(row)}, {pitch})')}, {indices})"
             )
-        args = [self._source.type(dtype, True), address, indices, self._and(mask, self.tail())]
-        return Term(self._let(f"gather({', '.join(filter(None, args))})"), True)
+        args = [self._source.type(dtype, True), address, indices]
+        args += filter(None, [self._and(mask, self.tail())])
+        return Term(self._let(f"gather({', '.join(args)})"), True)
 
     def _compute(self, op: Op, position: Position) -> Term:
         if op.name in ELEMENTWISE:
@@ -246,8 +247,8 @@ class Expressions:
         if old.kind == "same":
             inside = self._let(f"between({self._source.type(boolean, False)}, {old.at}, 0, {size})")
         else:
-            above = self._let(f"le_({self._splat('0')}, {old.at})")
-            inside = self._and(above, self._let(f"lt_({old.at}, {self._splat(size)})"))
+            unsigned = self._convert(old.at, uint32)  # so that negative is too large
+            inside = self._let(f"lt_({unsigned}, {self._splat(size, uint32)})")
         return old._replace(guard=self._and(old.guard, inside))
 
     def _guard(self, coordinate: Coordinate) -> str | None:

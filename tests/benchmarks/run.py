@@ -24,6 +24,7 @@ from dapsim.scenarios import phantoms
 
 SIZES = (50, 97, 128, 200, 384, 600)
 VIEWS = 96
+OUT = ["--out", "out", "--overwrite"]
 MACHINE = "mpp"  # its memory holds the largest attenuation tables
 BLUR = Blur(4, 0.04, 200)
 PLATE = [(0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)]
@@ -151,7 +152,7 @@ def commands():
         folder = Path(scratch)
 
         def warm(line, repeats=2):
-            words = [*line.split(), *([] if line == "--help" else ["--out", "out", "--overwrite"])]
+            words = [*line.split(), *([] if line == "--help" else OUT)]
             return min(command(folder, *words)[0] for _ in range(repeats))
 
         scanner = f"--machine {MACHINE} --attenuation mu{{n}}.npy --pixel-size {{pixel}}"

@@ -1,17 +1,19 @@
-"""Runs a solver until its image is still. An objective goes flat long before an image does."""
+"""The choice between the array and the reference, and the check of one against the other."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import dapsim as dap
-from dapsim.algorithms.iteration import Callback, Controls, iterate
+from dapsim.algorithms.iteration import Callback, Controls, Plan, iterate
 from dapsim.algorithms.method import Method, Solver
 from dapsim.algorithms.result import Result
 from dapsim.settings import unknown
+
+SolverName = Literal["array", "reference"]
 
 ROUNDING = 8  # units in the last place, by which a still image keeps moving
 
@@ -21,12 +23,12 @@ class Solvers:
     """Which solver leads, on which array, and whether the other repeats its steps as a check."""
 
     array: dap.Array | None
-    solver: str
+    solver: SolverName
     check: bool
 
     def __post_init__(self) -> None:
-        if self.solver not in ("array", "reference"):
-            raise dap.InputError(unknown("solver", self.solver, ("array", "reference")))
+        if self.solver not in get_args(SolverName):
+            raise dap.InputError(unknown("solver", self.solver, get_args(SolverName)))
         if self.array is None and (self.solver == "array" or self.check):
             object.__setattr__(self, "array", dap.Array())
 
@@ -40,9 +42,17 @@ class Solvers:
         on_array: Callable[[Any], Solver],
         in_reference: Callable[[], Solver],
         method: Method,
-        callback: Callback | None = None,
+        plan: Plan,
+        callback: Callback | None,
     ) -> Result:
-        """Iterate until the solver's `change`, its latest relative step, is within tolerance."""
+        first, second = (partial(on_array, self.array), in_reference)[:: 1 if self.booked else -1]
+        return iterate(first, method, self.booked, plan, callback, second if self.check else None)
+
+    def until_still(self, method: Method) -> Plan:
+        """Run until the solver's `change`, its latest relative step, is within the tolerance.
+
+        An objective goes flat long before an image does.
+        """
         word = dap.dtype(f"float{method.precision if self.booked else 64}")
         tolerance = max(method.tolerance, ROUNDING * word.epsilon)
 
@@ -50,8 +60,4 @@ class Solvers:
             while method.iterations or solver.change > tolerance:
                 yield ()
 
-        first, second = (partial(on_array, self.array), in_reference)[:: 1 if self.booked else -1]
-        check = second if self.check else None
-        return iterate(
-            first, method, array=self.booked, plan=plan, callback=callback, reference=check
-        )
+        return plan
