@@ -82,7 +82,7 @@ class FastRunner:
         if plan.helpers:
             self._run = partial(runner.crew().run, *addresses, plan.helpers)
         else:
-            self._run = partial(runner.run_alone, *addresses)
+            self._run = partial(runner.run, *addresses)
 
     @property
     def tallies(self) -> NDArray[np.int64]:

@@ -93,6 +93,8 @@ class Expressions:
     def _load(self, value: Value, position: Position, depth: str = "0") -> Term:
         row, col = position
         dtype, mask = value.type.dtype, self._mask(position)
+        if row.kind == "ramp" and value.type.extent[1] == 1:
+            row, col = col, row  # a column lies in memory as a row does
         if row.kind == "same" and col.kind != "any":
             index = self._sum("c", col.at) if col.kind == "ramp" else col.at
             args = [self._source.type(dtype, col.kind == "ramp")]

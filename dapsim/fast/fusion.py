@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dapsim.dtypes import RouteType, float32, int32
+from dapsim.dtypes import RouteType, float32, float64, int32
 from dapsim.ir import COL, ELEMENTWISE, ROW, Block, Op, Type, Value, reads
 
 LEAVES = ("const", "argument")  # these are in memory before a program starts
@@ -23,6 +23,7 @@ _STATEMENTS = ("loop", "blank", "activity")  # steps that the runner takes itsel
 COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30, "gather": 40}
 _WORTH_A_STORE = 4
 _WORTH_HOISTING = 12
+_LONGEST_SUM = 1024  # terms; past that, float32's rounding errors could pile up to 1e-5
 _LARGEST_KERNEL = 120  # operations; numba's compile time grows faster than that
 
 Path = tuple[Any, ...]  # how a reader's position is changed on the way to a value
@@ -99,15 +100,20 @@ def _simplified(op: Op) -> Iterator[Op]:
         parts.append(Op(step, (value,), (Value(Type(dtype, extent)),), attr, op.place))
         return parts[-1].result
 
-    if dtype.kind == "float" and dtype.bits < 32:
-        dtype = float32
-    if dtype != value.type.dtype:
-        value = then("convert", value.type.extent)
     rows, cols = value.type.extent
-    value = then("reduce", (1, cols) if axis == ROW else (rows, 1), (name, axis != ROW))
-    if axis is None and rows > 1:
-        value = then("transpose", (1, rows))
-        value = then("reduce", (1, 1), (name, COL))
+    if dtype.kind == "float" and dtype != float64:
+        terms = max(rows * (axis != COL), cols // 16 * (axis != ROW))  # that one lane adds up
+        dtype = float64 if terms > _LONGEST_SUM else float32
+    if dtype != value.type.dtype:
+        value = then("convert", (rows, cols))
+    if axis == ROW and cols > 1:
+        value = then("reduce", (1, cols), (name, ROW))
+    else:
+        if cols > 1 or rows == 1 or axis == COL:
+            value = then("reduce", (rows, 1), (name, COL))
+        if rows > 1 and axis != COL:
+            value = then("transpose", (1, rows))
+            value = then("reduce", (1, 1), (name, COL))
     if dtype != result.type.dtype:
         then("convert", ())
     yield from parts[:-1]

@@ -15,6 +15,7 @@ from dapsim.fast.kernels import Compiled, compile_kernel
 from dapsim.ir import Block, Graph, Op, Type, Value
 
 _WORTH_SHARING = 12_000  # in the rough cycles of `Compiled.work`; a hand-over costs a few thousand
+_BETWEEN_PAUSES = 1 << 22
 _COUNTER = Type(int32, ())
 
 
@@ -179,7 +180,8 @@ class Plan:
                 self._swapped |= {slot, end}
                 ends = [{slot: end, end: slot}.get(other, other) for other in ends]
         leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
-        self._emit(runner.NEXT, counter, top)
+        between_pauses = 1 << (_BETWEEN_PAUSES // (self._work(body) + 1)).bit_length()
+        self._emit(runner.NEXT, counter, top, -1 if self._sharing else between_pauses - 1)
         test[3] = leave[2] = len(self.code)
         self._release(sorted(spare))
         self._carried = outer

@@ -1,4 +1,4 @@
-"""Steps through a plan, calling kernels, with no return to Python and no GIL.
+"""Steps through a plan, calling kernels, without the GIL.
 
 A plan is rows of five integers: an instruction and its operands. Planes are named by slots, whose
 table holds their addresses.
@@ -29,7 +29,7 @@ from dapsim.fast.layout import LINE, Buffer
     START,  # counter slot, first value
     TEST,  # counter slot, limit slot, row to go to when the limit is reached
     LEAVE,  # bool slot, row to go to when it is true
-    NEXT,  # counter slot, row of the loop's TEST
+    NEXT,  # counter slot, row of the loop's TEST, mask of the trips after which to go straight on
     TALLY,  # slot of the int64 total, int32 slot to add
     FORK,  # row after all shares; the first share follows
     SHARE,  # row of the next share, or of the end of the fork; also ends the share before it
@@ -46,7 +46,7 @@ _PATIENCE = 40_000  # idle turns before a thread sleeps: under a millisecond
 
 @jit(raw)
 def _steps(plan: int, row: int, table: int) -> int:
-    """Run from `row` to the next FORK, SHARE or STOP, and return that row."""
+    """Run from `row` to the next FORK, SHARE or STOP, or a loop's pause, and return that row."""
     slots = raw.words(table)
     while True:
         code = raw.words(plan + 8 * WIDTH * row)
@@ -71,16 +71,21 @@ def _steps(plan: int, row: int, table: int) -> int:
         elif instruction == NEXT:
             raw.counter(slots[a])[0] += 1
             row = b
+            if not raw.counter(slots[a])[0] & c:
+                return row
         else:
             raw.words(slots[a])[0] += raw.counter(slots[b])[0]
 
 
 @jit(raw)
-def _run(plan: int, table: int, board: int) -> None:
-    """Run a whole plan. With no board, this thread does every share."""
+def _run(plan: int, row: int, table: int, board: int) -> int:
+    """Run to a pause and return its row, or to the end and return 0.
+
+    With no board, this thread does every share.
+    """
     if board:
         raw.post(board + 8 * _BUSY, 1)
-    row = _steps(plan, 0, table)
+    row = _steps(plan, row, table)
     while raw.words(plan)[WIDTH * row] == FORK:
         end, share = raw.words(plan)[WIDTH * row + 1], raw.words(plan)[WIDTH * (row + 1) + 1]
         mailbox = board
@@ -102,6 +107,7 @@ def _run(plan: int, table: int, board: int) -> None:
         row = _steps(plan, end + 1, table)
     if board:
         raw.post(board + 8 * _BUSY, 0)
+    return 0 if raw.words(plan)[WIDTH * row] == STOP else row
 
 
 @jit(raw)
@@ -124,8 +130,11 @@ def cores() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def run_alone(plan: int, table: int) -> None:
-    _run(plan, table, 0)
+def run(plan: int, table: int, board: int = 0) -> None:
+    """A long loop pauses now and then, so that Python can notice Ctrl-C."""
+    row = 0
+    while row := _run(plan, row, table, board):
+        pass
 
 
 class Crew:
@@ -147,12 +156,12 @@ class Crew:
 
     def run(self, plan: int, table: int, helpers: int) -> None:
         if not self._in_use.acquire(blocking=False):
-            return run_alone(plan, table)
+            return run(plan, table)
         try:
             for wanted in self._wanted[:helpers]:
                 if not wanted.is_set():
                     wanted.set()
-            _run(plan, table, self._board.address)
+            run(plan, table, self._board.address)
         finally:
             self._in_use.release()
 

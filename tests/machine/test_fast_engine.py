@@ -1,8 +1,10 @@
 """What is particular to the fast engine: wide rows, threads and the compile cache."""
 
+import _thread
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -60,6 +62,14 @@ def test_results_do_not_depend_on_threads_or_on_other_callers():
                 np.testing.assert_array_equal(a, b)
 
 
+@pytest.mark.parametrize("shape", [(1, 10**6), (10**6, 1), (10**5, 3), (1000, 1000)])
+def test_long_sums_stay_accurate(shape):
+    x = dap.Array("mpp").load(np.full(shape, 0.1))
+    sums = dap.program(lambda x: [x.sum(), x.sum(0), x.sum(1)])(x)
+    for found, terms in zip(sums, [np.prod(shape), *shape], strict=True):
+        np.testing.assert_allclose(found.read(), 0.1 * terms, rtol=1e-5)
+
+
 def test_results_outlive_later_calls():
     @dap.program
     def both(x, step):
@@ -72,12 +82,29 @@ def test_results_outlive_later_calls():
     assert [(a.read().max(), b.read().max()) for a, b in results] == [(1, 0), (2, 0), (3, 0)]
 
 
+def test_ctrl_c_leaves_a_long_loop_and_the_program_still_works():
+    @dap.program
+    def walk(x, steps):
+        x = dap.variable(x)
+        for _ in dap.loop(steps):
+            x.set(x.neighbor(1, 1, edges="cyclic"))
+        return x
+
+    data = np.random.default_rng(0).random((300, 300), np.float32)
+    x = dap.Array().load(data)
+    walk(x, 1)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        walk(x, 2**31 - 1)
+    np.testing.assert_array_equal(walk(x, 1001).read(), np.roll(data, -1001, (0, 1)))
+
+
 SCRIPT = """
-import numba, numpy as np, dapsim as dap
+import numba, dapsim as dap
 from numba.core.event import install_recorder
 numba.__version__ += {suffix!r}
 with install_recorder("numba:run_pass") as passes:
-    print(float(dap.program(lambda x: (x * x).sum())(dap.Array().load(np.arange(4.0)))))
+    print(float(dap.program(lambda x: (x * x).sum())(dap.Array().load([[0.0, 1], [2, 3]]))))
 print("compiled" if passes.buffer else "cached")
 """
 
