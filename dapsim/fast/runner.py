@@ -70,9 +70,9 @@ def _steps(plan: int, row: int, table: int) -> int:
             row = b if raw.flag(slots[a])[0] else row
         elif instruction == NEXT:
             raw.counter(slots[a])[0] += 1
-            row = b
             if not raw.counter(slots[a])[0] & c:
-                return row
+                return int(b)
+            row = b
         else:
             raw.words(slots[a])[0] += raw.counter(slots[b])[0]
 

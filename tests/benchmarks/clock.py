@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def command(folder, *arguments, **environment):
     with contextlib.chdir(folder):
         start = time.perf_counter()
         line, settings = [DAPSIM, *map(str, arguments)], os.environ | environment
-        process = subprocess.Popen(line, stdout=subprocess.DEVNULL, env=settings)
+        process = subprocess.Popen(line, env=settings, stdout=DEVNULL, stderr=DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, arguments
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6

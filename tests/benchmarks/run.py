@@ -1,7 +1,4 @@
-"""Times every feature, through Python and the command line. Run it on a quiet machine.
-
-python tests/benchmarks/run.py [PART ...]
-"""
+"""`python tests/benchmarks/run.py [PART ...]` times every feature. Run it on a quiet machine."""
 
 import contextlib
 import io
@@ -86,9 +83,15 @@ def features():
 def sizes():
     rows = []
     for size in (64, 96, 97, 127, 128, 129, 200, 256, 383, 384):
-        times = [iteration(scan(size, size, attenuated)) for attenuated in (True, False)]
-        per_pixel = [1e12 * seconds / size**3 for seconds in times]
-        rows.append({"size and views": size, "attenuated": per_pixel[0], "not": per_pixel[1]})
+        cases = {
+            "attenuated": (size, True),
+            "not": (size, False),
+            "not, views a multiple of 4": (4 * round(size / 4), False),
+        }
+        row = {"size and views": size}
+        for name, (views, attenuated) in cases.items():
+            row[name] = 1e12 * iteration(scan(size, views, attenuated)) / (size**2 * views)
+        rows.append(row)
     show("ML-EM: picoseconds for each pixel and view", rows)
 
 
