@@ -23,7 +23,7 @@ from dapsim.language.program import Call, Program
 from dapsim.language.rules import checked_shape
 from dapsim.language.trace import active, current, misuse, user_line
 from dapsim.language.tree import Form, form
-from dapsim.ledger import Account, Bill, Entry, Ledger, Peak, merged
+from dapsim.ledger import Account, Bill, Entry, Ledger, Peak
 from dapsim.machine import Machine, Mapping, load_machine
 from dapsim.routes import control_words
 
@@ -231,7 +231,7 @@ class Array:
             slots = label.bits // type.dtype.bits * self.machine.rows * self.machine.cols
             occupied = cycles * math.prod(type.shape) / slots
             entries.append(Entry(account, cycles, occupied, occupied))
-        return Ledger(self.machine, merged(entries), self._peak, moved["load"], moved["read"])
+        return Ledger(self.machine, tuple(entries), self._peak, moved["load"], moved["read"])
 
 
 @lru_cache(maxsize=256)  # sweeps and scenarios run one program on many arrays

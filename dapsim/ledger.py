@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from dapsim import display
@@ -45,14 +46,19 @@ class Ledger:
     """A statement at one moment. Subtract an earlier one for the cycles in between."""
 
     machine: Machine
-    entries: tuple[Entry, ...] = ()
+    postings: tuple[Entry, ...] = field(default=(), repr=False)  # an account may have several
     memory: Peak = field(default_factory=Peak)
     bytes_loaded: int = 0
     bytes_read: int = 0
 
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        """One entry for each account that has cycles."""
+        return _merged(self.postings)
+
     @property
     def cycles(self) -> int:
-        return sum(entry.cycles for entry in self.entries)
+        return sum([entry.cycles for entry in self.postings])
 
     @property
     def seconds(self) -> float:
@@ -83,16 +89,16 @@ class Ledger:
         return self.by(lambda account: (account.file, account.line))
 
     def __add__(self, other: Ledger) -> Ledger:
-        return self._combined(other, 1)
+        return self._combined(other, _merged(self.postings + other.postings), 1)
 
     def __sub__(self, earlier: Ledger) -> Ledger:
-        return self._combined(earlier, -1)
+        refunds = [Entry(a, -c, -o, -u) for a, c, o, u in earlier.postings]
+        return self._combined(earlier, (*self.postings, *refunds), -1)
 
-    def _combined(self, other: Ledger, sign: int) -> Ledger:
-        signed = [Entry(a, sign * c, sign * o, sign * u) for a, c, o, u in other.entries]
+    def _combined(self, other: Ledger, postings: tuple[Entry, ...], sign: int) -> Ledger:
         return replace(
             self,
-            entries=merged([*self.entries, *signed]),
+            postings=postings,
             memory=max(self.memory, other.memory),
             bytes_loaded=self.bytes_loaded + sign * other.bytes_loaded,
             bytes_read=self.bytes_read + sign * other.bytes_read,
@@ -116,17 +122,12 @@ class Ledger:
         return display.html("ledger", self)
 
 
-def merged(entries: Iterable[Entry]) -> tuple[Entry, ...]:
-    """One entry for each account that has cycles."""
-    totals: dict[Account, Entry] = {}
-    for entry in entries:
-        account, cycles, occupied, useful = entry
-        if old := totals.get(account):
-            entry = Entry(
-                account, old.cycles + cycles, old.occupied + occupied, old.useful + useful
-            )
-        totals[account] = entry
-    return tuple(entry for entry in totals.values() if entry.cycles)
+def _merged(postings: Iterable[Entry]) -> tuple[Entry, ...]:
+    totals: dict[Account, tuple[int, float, float]] = {}
+    for account, cycles, occupied, useful in postings:
+        old = totals.get(account, (0, 0, 0))
+        totals[account] = old[0] + cycles, old[1] + occupied, old[2] + useful
+    return tuple(Entry(account, *total) for account, total in totals.items() if total[0])
 
 
 class _Runs(NamedTuple):
@@ -176,7 +177,7 @@ class Bill:
             (loop, times), (rows, cols) = self._runs[mask], mask.args[0].type.extent
             return tally[mask] / max(tally[loop] * times * rows * cols, 1)
 
-        return merged(
+        return tuple(
             Entry(
                 account,
                 cycles * tally[loop],

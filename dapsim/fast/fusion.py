@@ -7,7 +7,7 @@ shift, a move or an index costs the host nothing but an offset.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,20 +39,19 @@ class Kernel:
     inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
 
 
-@dataclass(eq=False)
-class Schedule:
-    block: Block
-    steps: list[Kernel | Op]
-
-    def last_reads(self) -> dict[Value, int]:
-        """The last step to read each value. The block's results outlive all steps."""
-        last = {value: at for at, step in enumerate(self.steps) for value in step_reads(step)}
-        return last | dict.fromkeys(self.block.results, len(self.steps))
+Step = Kernel | Op | tuple[Op, ...]  # a tuple is loops whose trips are independent
 
 
-def step_reads(step: Kernel | Op) -> list[Value]:
-    if isinstance(step, Op):
-        return [*dict.fromkeys(reads(step))]
+def last_reads(steps: Sequence[Step], results: Sequence[Value]) -> dict[Value, int]:
+    """The last step to read each value. A block's results outlive all its steps."""
+    last = {value: at for at, step in enumerate(steps) for value in step_reads(step)}
+    return last | dict.fromkeys(results, len(steps))
+
+
+def step_reads(step: Step) -> list[Value]:
+    if not isinstance(step, Kernel):
+        ops = step if isinstance(step, tuple) else (step,)
+        return [*dict.fromkeys(v for op in ops for v in reads(op) if v not in ops[0].results)]
     bases = [op.args[0] for op in step.sinks if op.name == "update"]
     return [*dict.fromkeys([*step.inputs, *bases])]
 
@@ -67,7 +66,7 @@ def gathers(op: Op) -> bool:
     return op.name == "transpose"
 
 
-def schedule(block: Block) -> Schedule:
+def schedule(block: Block) -> list[Kernel | Op]:
     ops = [part for op in block.ops for part in _simplified(op)]
     steps: list[Kernel | Op] = []
     maker: dict[Value, Kernel | Op] = {}
@@ -82,7 +81,7 @@ def schedule(block: Block) -> Schedule:
     for step in steps:
         if isinstance(step, Kernel):
             step.sinks = [op for op in step.sinks if op.result in needed]
-    return Schedule(block, [step for step in steps if isinstance(step, Op) or step.sinks])
+    return [step for step in steps if isinstance(step, Op) or step.sinks]
 
 
 def _simplified(op: Op) -> Iterator[Op]:

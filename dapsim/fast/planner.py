@@ -10,11 +10,14 @@ from typing import Any
 
 from dapsim.dtypes import int32, int64
 from dapsim.fast import fusion, layout, runner, sharing
-from dapsim.fast.fusion import Kernel, Schedule
+from dapsim.fast.fusion import Kernel, Step
 from dapsim.fast.kernels import Compiled, compile_kernel
-from dapsim.ir import Block, Graph, Op, Type, Value
+from dapsim.ir import Block, Graph, Op, Type, Value, reads
 
-_WORTH_SHARING = 12_000  # in the rough cycles of `Compiled.work`; a hand-over costs a few thousand
+# Amounts of work, in the rough cycles of `Compiled.work`.
+_WORTH_THREADS = 40_000  # for a block: below it, passing data between cores costs what it saves
+_WORTH_FOLLOWING = 1_000  # for a kernel in such a block, whose data is on several cores already
+_SHARE = 6_000
 _BETWEEN_PAUSES = 1 << 22
 _COUNTER = Type(int32, ())
 
@@ -37,14 +40,14 @@ class Plan:
         self._carried: set[int] = set()
         self._swapped: set[int] = set()
         self._sharing = False
-        self._schedule = cache(fusion.schedule)
+        self._steps = cache(partial(sharing.shared_steps, graph=graph))
         self._compile = cache(partial(compile_kernel, constant=graph.constant))
         self._program()
 
     @property
     def kernels(self) -> list[Compiled]:
         blocks = [self._graph, *(op.body for op in self._graph.walk() if op.body)]
-        steps = [step for block in blocks for step in self._schedule(block).steps]
+        steps = [step for block in blocks for step in self._steps(block)]
         return [self._compile(step) for step in steps if isinstance(step, Kernel)]
 
     def _program(self) -> None:
@@ -66,36 +69,40 @@ class Plan:
             entry[:3] = runner.SWAP, slot, len(graph.params) + number
         self._emit(runner.STOP)
 
-    def _block(self, block: Block, owned: set[Value]) -> set[Value]:
+    def _block(self, block: Block, owned: set[Value], threaded: bool = False) -> set[Value]:
         """Emit a block. An owned value's buffer may be reused after its last read."""
-        schedule: Schedule = self._schedule(block)
-        last = schedule.last_reads()
-        for at, step in enumerate(schedule.steps):
+        steps = self._steps(block)
+        last = fusion.last_reads(steps, block.results)
+        threaded = threaded or self._work(*steps) >= _WORTH_THREADS
+        for at, step in enumerate(steps):
             dying = [v for v in fusion.step_reads(step) if v in owned and last[v] == at]
             owned.difference_update(dying)
-            made = (
-                self._kernel(step, dying) if isinstance(step, Kernel) else self._step(step, dying)
-            )
+            made = self._step(step, dying, threaded)
             owned.update(value for value in made if value in last)
             self._release(self._home[v] for v in (*dying, *made) if v not in owned)
         return owned
 
-    def _step(self, op: Op, dying: list[Value]) -> Sequence[Value]:
-        if op.name == "activity":
-            self._tally(op.attr, self._home[op.args[0]])
-        elif op.name == "blank":
-            self._home[op.result] = self._zeros(op.result.type)
+    def _step(self, step: Step, dying: list[Value], threaded: bool) -> Sequence[Value]:
+        if isinstance(step, Kernel):
+            return self._kernel(step, dying, threaded)
+        if isinstance(step, tuple):
+            return self._shared_loops(step, dying)
+        if step.name == "activity":
+            self._tally(step.attr, self._home[step.args[0]])
+        elif step.name == "blank":
+            self._home[step.result] = self._zeros(step.result.type)
         else:
-            self._loop(op, dying)
-        return op.results
+            self._trips(step, self._enter([step], dying)[0], 0, self._home[step.args[0]])
+        return step.results
 
-    def _kernel(self, kernel: Kernel, dying: list[Value]) -> Sequence[Value]:
+    def _kernel(self, kernel: Kernel, dying: list[Value], threaded: bool) -> Sequence[Value]:
         for op in kernel.sinks:
             self._home[op.result] = self._target(op, kernel, dying)
         compiled, rows = self._compile(kernel), kernel.extent[0]
         table = len(self.tables)
         self.tables += [self._home[e] if isinstance(e, Value) else e for e in compiled.table]
-        shares = 1 if any(map(fusion.sums_rows, kernel.sinks)) else self._shares(compiled.work)
+        splits = threaded and not any(map(fusion.sums_rows, kernel.sinks))
+        shares = self._shares(compiled.work) if splits else 1
         call = partial(self._emit, runner.CALL, compiled.address, table)
         self._fork([partial(call, *part) for part in _split(rows, shares)], shares)
         return [op.result for op in kernel.sinks]
@@ -115,37 +122,53 @@ class Plan:
             return self._home[value]
         return self._copy(value, self._take(value.type))
 
-    def _loop(self, op: Op, dying: list[Value]) -> None:
-        assert op.body
-        read = (*op.args, *op.body.captures)
-        slots = [self._writable(value, dying, read.count(value) == 1) for value in op.args[1:]]
-        trips, summed = self._graph.trips(op) or 0, sharing.summed(op, self._graph)
-        work = trips * self._work(op.body)
-        if summed is None or self._sharing or trips < 4 or work < 2 * _WORTH_SHARING:
-            self._trips(op, slots, 0, self._home[op.args[0]])
-        else:
-            self._shared_loop(op, slots, summed, self._shares(work))
-        self._home.update(zip(op.results, slots, strict=True))
+    def _enter(self, loops: Sequence[Op], dying: list[Value]) -> list[list[int]]:
+        """The slots that each loop carries. A partner may carry on in those of the first."""
+        read = [value for op in loops for value in reads(op)]
+        carried = []
+        for op in loops:
+            slots = [
+                self._home[value]
+                if value in loops[0].results
+                else self._writable(value, dying, read.count(value) == 1)
+                for value in op.args[1:]
+            ]
+            self._home.update(zip(op.results, slots, strict=True))
+            carried.append(slots)
+        return carried
 
-    def _shared_loop(self, op: Op, slots: list[int], summed: list[bool], shares: int) -> None:
-        trips = self._graph.trips(op) or 0
-        # The parts of a sum depend on the loop alone, so that results never depend on the threads.
-        count = 1 << min(max((trips // 32).bit_length(), 1), 4) if any(summed) else shares
-        partials: list[tuple[int, int]] = []
+    def _shared_loops(self, loops: tuple[Op, ...], dying: list[Value]) -> Sequence[Value]:
+        graph, work = self._graph, self._work(loops)
+        sums: dict[Value, list[int]] = {}  # the slots of each partial sum
 
-        def part(first: int, stop: int) -> None:
+        def part(op: Op, slots: list[int], first: int, stop: int) -> None:
             own = list(slots)
             for number, value in enumerate(op.results):
-                if first and summed[number]:
+                if first and value in sums:
                     own[number] = self._zeros(value.type)
-                    partials.append((number, own[number]))
+                    sums[value].append(own[number])
             self._trips(op, own, first, self._constant(_COUNTER, stop))
 
-        self._fork([partial(part, *ends) for ends in _split(trips, count)], shares)
-        for number, result in enumerate(op.results):
-            parts = [slots[number], *(slot for which, slot in partials if which == number)]
-            if len(parts) > 1:
-                slots[number] = self._add_up(parts, result.type, op)
+        carried = self._enter(loops, dying)
+        for op in loops:
+            kinds = zip(op.results, sharing.own_parts(op, graph) or [], strict=True)
+            sums |= {value: [self._home[value]] for value, parts in kinds if not parts}
+        count = shares = self._shares(work) if work >= _WORTH_THREADS else 1
+        if sums and work >= _WORTH_THREADS and not self._sharing:
+            # A sum's parts depend on the loops alone, so that results never depend on the threads.
+            trips = sum(graph.trips(op) or 0 for op in loops)
+            count = 1 << min(max((trips // 64).bit_length(), 1), 4)
+        if count % len(loops) == 0:
+            count //= len(loops)
+        parts = [
+            partial(part, op, slots, *ends)
+            for op, slots in zip(loops, carried, strict=True)
+            for ends in _split(graph.trips(op) or 0, count)
+        ]
+        self._fork(parts, shares)
+        for value, slots in sums.items():
+            self._home[value] = self._add_up(slots, value.type, loops[0])
+        return [value for op in loops for value in op.results if value not in loops[-1].args]
 
     def _add_up(self, slots: list[int], type: Type, loop: Op) -> int:
         parts = [Value(type) for _ in slots]
@@ -153,7 +176,7 @@ class Plan:
         for part in parts[1:]:
             adds.append(Op("add", (total, part), (total := Value(type),), None, loop.place))
         self._home.update(zip(parts, slots, strict=True))
-        self._block(Block(tuple(parts), tuple(adds), (total,)), set(parts))
+        self._block(Block(tuple(parts), tuple(adds), (total,)), set(parts), threaded=True)
         return self._home[total]
 
     def _trips(self, op: Op, slots: list[int], first: int, limit: int) -> None:
@@ -180,28 +203,32 @@ class Plan:
                 self._swapped |= {slot, end}
                 ends = [{slot: end, end: slot}.get(other, other) for other in ends]
         leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
-        between_pauses = 1 << (_BETWEEN_PAUSES // (self._work(body) + 1)).bit_length()
+        between_pauses = 1 << (_BETWEEN_PAUSES // (self._work(*self._steps(body)) + 1)).bit_length()
         self._emit(runner.NEXT, counter, top, -1 if self._sharing else between_pauses - 1)
         test[3] = leave[2] = len(self.code)
         self._release(sorted(spare))
         self._carried = outer
 
-    def _work(self, block: Block) -> int:
+    def _work(self, *steps: Step) -> int:
         work = 0
-        for step in self._schedule(block).steps:
+        for step in steps:
             if isinstance(step, Kernel):
                 work += self._compile(step).work
+            elif isinstance(step, tuple):
+                work += self._work(*step)
             elif step.body:
-                work += (self._graph.trips(step) or 1) * self._work(step.body)
+                work += (self._graph.trips(step) or 1) * self._work(*self._steps(step.body))
         return work
 
     def _shares(self, work: int) -> int:
-        return 1 if self._sharing else max(1, min(self._threads, 2 * work // _WORTH_SHARING))
+        if self._sharing or work < _WORTH_FOLLOWING:
+            return 1
+        return min(self._threads, max(2, work // _SHARE))
 
     def _fork(self, parts: Sequence[Callable[[], Any]], shares: int) -> None:
         """Emit independent parts, in up to `shares` runs that threads may take side by side."""
         runs = _split(len(parts), shares)
-        outer, self._sharing = self._sharing, self._sharing or len(parts) > 1
+        outer, self._sharing = self._sharing, True
         if len(runs) == 1:
             for part in parts:
                 part()

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from oracle import OracleEngine
+from oracle import oracle_array
 
 import dapsim as dap
 
@@ -39,9 +39,7 @@ def test_operations_and_conversions_are_exact(name):
 
     words = awkward_words(dtype)
     answers = []
-    for array in dap.Array(), dap.Array():
-        if answers:
-            array._engine = OracleEngine()
+    for array in dap.Array(), oracle_array():
         planes = [array.load(grid, dtype) for grid in np.meshgrid(words, words)]
         answers.append([plane.read() for plane in everything(*planes)])
     for found, expected in zip(*answers, strict=True):

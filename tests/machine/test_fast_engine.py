@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import OracleEngine
+from oracle import oracle_array
 
 import dapsim as dap
 
@@ -46,12 +46,35 @@ def swept(array, wild=1.0):
 
 @pytest.mark.parametrize("wild", [1.0, np.inf])
 def test_shared_work_matches_numpy(wild):
-    oracle = dap.Array()
-    oracle._engine = OracleEngine()
+    oracle = oracle_array()
     (found, entries), (expected, expected_entries) = swept(dap.Array(), wild), swept(oracle, wild)
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-5)
     assert entries == expected_entries
+
+
+@pytest.mark.parametrize("second_start", [34, 35, 36])
+@pytest.mark.parametrize("link", ["none", "kept between", "read by the second", "one sum"])
+def test_loops_run_side_by_side_only_where_they_are_independent(second_start, link):
+    @dap.program
+    def halves(weights):
+        rows, totals = dap.variable(dap.zeros((VIEWS + 1, COLS))), []
+        for start in 0, second_start:
+            earlier = rows.copy()
+            for v in dap.loop(35):
+                extra = earlier[34 - v] if link == "read by the second" else start
+                rows[start + v] = (weights[v] * weights[v + 1]).sum(0) + extra
+        for start in 0, 35:
+            total = dap.variable(totals[0] if totals and link == "one sum" else weights[start])
+            for v in dap.loop(35):
+                total += weights[start + v] * rows[v]
+            totals.append(total.copy())
+        return [rows, *totals, *[earlier] * (link == "kept between")]
+
+    weights = np.random.default_rng(0).random((VIEWS, 2 * ROWS, COLS))
+    found, expected = (halves(array.load(weights)) for array in (dap.Array(), oracle_array()))
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a.read(), b.read(), rtol=1e-5)
 
 
 def test_results_do_not_depend_on_threads_or_on_other_callers():

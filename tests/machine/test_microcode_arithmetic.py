@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import samples
-from oracle import PLAIN, OracleEngine
+from oracle import PLAIN, oracle_array
 
 import dapsim as dap
 from dapsim.language.plane import elementwise
@@ -18,12 +18,6 @@ UNARY = ("neg", "abs", "not", "sqrt", "log", "exp")
 
 def bits(rounding="nearest", mapping="crinkle"):
     return dap.Array(dap.Machine("test", rounding=rounding), engine="bits", mapping=mapping)
-
-
-def oracle():
-    array = dap.Array(engine="count")
-    array._engine = OracleEngine()
-    return array
 
 
 def operands(dtype, count, special=True):
@@ -58,14 +52,18 @@ def test_nearest_float32_is_numpy_bit_for_bit():
     with np.errstate(all="ignore"):
         wanted = {name: PLAIN[name](*((a,) if name in UNARY else (a, b))) for name in names}
     assert_same_bits(run(bits(), each(names), dap.float32, a, b), wanted)
-    assert_same_bits(*(run(array, conversions, dap.float32, a, b) for array in (bits(), oracle())))
+    assert_same_bits(
+        *(run(array, conversions, dap.float32, a, b) for array in (bits(), oracle_array()))
+    )
 
 
 @pytest.mark.parametrize("dtype", [dap.float16, dap.float24, dap.float64], ids=str)
 def test_nearest_is_ieee_at_other_lengths(dtype):
     planes = operands(dtype, 8000)
     for function in (each(["add", "sub", "mul", "div", "sqrt", *COMPARISONS]), conversions):
-        assert_same_bits(*(run(array, function, dtype, *planes) for array in (bits(), oracle())))
+        assert_same_bits(
+            *(run(array, function, dtype, *planes) for array in (bits(), oracle_array()))
+        )
 
 
 @pytest.mark.parametrize("kind", ["int", "uint"])
@@ -77,7 +75,7 @@ def test_integers_are_exact_at_every_width(kind):
         others = {"shl": a << places, "shr": a >> places, "wide": a.astype("int64")}
         return each(names + COMPARISONS)(a, b) | others | {"float": a.astype(dap.float32)}
 
-    arrays = bits(), oracle()
+    arrays = bits(), oracle_array()
     for width in range(1, 65):
         dtype = dap.dtype(f"{kind}{width}")
         planes = operands(dtype, 100_000 if width == 32 else 900)
@@ -112,7 +110,7 @@ def test_chop_keeps_infinities_and_nan_and_has_no_subnormals():
     a, b = np.meshgrid(values, values)
     function = each(["add", "sub", "mul", "div", "sqrt", *COMPARISONS])
     assert_same_bits(
-        *(run(array, function, dap.float32, a, b) for array in (bits("chop"), oracle()))
+        *(run(array, function, dap.float32, a, b) for array in (bits("chop"), oracle_array()))
     )
     assert bits("chop").load([[1e-40, 2e-38]]).read().tolist() == [[0, np.float32(2e-38)]]
 
@@ -129,7 +127,9 @@ def test_chop_is_exact_on_small_whole_numbers():
 
 def test_chopped_conversions_round_toward_zero():
     a, b = operands(dap.float64, 4000, special=False)
-    got, wanted = (run(array, conversions, dap.float64, a, b) for array in (bits("chop"), oracle()))
+    got, wanted = (
+        run(array, conversions, dap.float64, a, b) for array in (bits("chop"), oracle_array())
+    )
     single = got.pop("float32").astype(np.float64)
     inside = (abs(a) > dap.float32.tiny) & (abs(a) < dap.float32.max)
     assert (abs(single) <= abs(a))[inside].all()

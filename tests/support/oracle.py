@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import dapsim as dap
 from dapsim.ir import DEPTH
 
 PLAIN = {
@@ -126,9 +127,6 @@ class OracleRunner:
 
 
 class OracleEngine:
-    def __init__(self, threads=None):
-        pass
-
     def load(self, type, words):
         return words()
 
@@ -137,3 +135,9 @@ class OracleEngine:
 
     peek = read
     prepare = OracleRunner
+
+
+def oracle_array(*args, **kwargs):
+    array = dap.Array(*args, engine="count", **kwargs)
+    array._engine = OracleEngine()
+    return array

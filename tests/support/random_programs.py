@@ -6,10 +6,11 @@ They leave out log and exp, and sum floats only when they are small whole number
 
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import samples
-from oracle import OracleEngine
+from oracle import oracle_array
 
 import dapsim as dap
 from dapsim.language.plane import elementwise
@@ -71,11 +72,8 @@ class Case:
 
     def run(self, engine):
         """The results, and the array that made them. `engine` may also be "oracle"."""
-        array = dap.Array(
-            self.machine, mapping=self.mapping, engine=engine.replace("oracle", "count")
-        )
-        if engine == "oracle":
-            array._engine = OracleEngine()
+        make = oracle_array if engine == "oracle" else partial(dap.Array, engine=engine)
+        array = make(self.machine, mapping=self.mapping)
         rng, (rows, cols) = np.random.default_rng(self.seed), self.shape
         shapes = [self.shape] * 4 + [(1, cols), (rows, 1), ()]
         dtypes = self.dtypes + self.dtypes[:3]
