@@ -1,13 +1,11 @@
 """Prints the figures of docs/annealing.md. With `--time`, the time of an iteration instead."""
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
-from dapsim.algorithms.method import WEAK_PENALTIES, Method
-from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.method import WEAK_PENALTIES
 from dapsim.scenarios.scenario import load_scenario
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
@@ -68,23 +66,7 @@ def gibbs():
         print(f"{penalty}: {abs(sampled - exact).sum() / 2:.4f}")
 
 
-def speed():
-    print("\nAn iteration at 128x128: seconds | over ML-EM's | cycles over ML-EM's")
-    _, problem = load_scenario("annealing", size=128, views=128, bins=192).settings.simulate()
-    seconds, cycles = dict.fromkeys(("none", *WEAK_PENALTIES), np.inf), {}
-    for penalty in [*seconds] * 3:
-        clock = []
-        method = Method(penalty, None if penalty == "none" else 1, iterations=300)
-        result = reconstruct(
-            problem, method, callback=lambda _, c=clock: c.append(time.perf_counter())
-        )
-        seconds[penalty] = min(seconds[penalty], np.median(np.diff(clock)))
-        cycles[penalty] = result.cycles_per_iteration
-    for name, taken in seconds.items():
-        ratios = f"{taken / seconds['none']:.2f} | {cycles[name] / cycles['none']:.2f}"
-        print(f"{name} | {taken:.2e} | {ratios}")
-
-
 if __name__ == "__main__":
-    for part in [speed] if "--time" in sys.argv else [starts, samplers, gibbs]:
-        part()
+    starts()
+    samplers()
+    gibbs()

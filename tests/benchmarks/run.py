@@ -121,7 +121,7 @@ def examples():
             def ours(data, *args, program=tutorial[name], array=array):
                 return program(array.load(data), *args).read()
 
-            sides = {"dapsim": ours, "by hand": by_hand, "NumPy": plain}
+            sides = {"dapsim": ours, "plain numba": by_hand, "NumPy": plain}
             for side in sides.values():
                 np.testing.assert_allclose(side(data, *args), ours(data, *args), 1e-3)
             times = {k: 1e6 * best(partial(f, data, *args)) / args[-1] for k, f in sides.items()}
