@@ -1,4 +1,4 @@
-"""Prints the figures of docs/annealing.md. With `--time`, the time of an iteration instead."""
+"""Prints the figures of docs/annealing.md."""
 
 import sys
 from pathlib import Path

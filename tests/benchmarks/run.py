@@ -77,7 +77,7 @@ def features():
         "colour the plate's torus": lambda size: color_lattice((size, size), PLATE, True),
     }
     rows = [{"": k} | {n: 1e3 * best(partial(f, n), 0.2) for n in SIZES} for k, f in wholes.items()]
-    show("Milliseconds a call", rows)
+    show("Milliseconds a call, after the first", rows)
 
 
 def sizes():
