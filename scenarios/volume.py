@@ -22,7 +22,7 @@ from dapsim.algorithms.iteration import Step
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.solve import MAX_DECADES, reconstruct
 from dapsim.algorithms.solvers import SolverName
 from dapsim.machine import Mapping
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides
@@ -77,7 +77,8 @@ class Volume(Sequence[Problem]):
         per_bin = (self.counts, self.background, self.efficiency)
         counts, *model = (values[:, k] if values.ndim else values for values in per_bin)
         # The far tail of a simulated source is empty in effect, and too faint for short words.
-        faint = 0 <= counts.min() <= counts.max() < self._peak * np.finfo(float).eps
+        least = min(self._peak * dap.float32.epsilon, 10.0**-MAX_DECADES)
+        faint = 0 <= counts.min() <= counts.max() < least
         return Problem(system, np.zeros_like(counts) if faint else counts, *model)
 
     @functools.cached_property

@@ -88,3 +88,10 @@ def test_a_montage_crops_dark_margins_and_thins_a_long_volume():
     assert [text.get_text() for text in axes.texts] == [str(k) for k in range(0, 300, 3)]
     assert axes.images[0].get_array().shape == (160, 160)
     assert axes.images[0].get_array().sum() == 100 * 32
+
+
+def test_slices_that_fade_to_nothing_do_not_stop_a_volume():
+    scales = 10.0 ** -np.arange(0, 30, 2)
+    volume = Volume(CAMERA, COUNTS[:, :1] * scales[:, None])
+    image = reconstruct_volume(volume, Method("none", iterations=3)).whole.image
+    np.testing.assert_allclose(image, image[0] * scales[:, None, None], rtol=1e-4, atol=1e-12)
