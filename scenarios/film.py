@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
-    from dapsim.algorithms.iteration import Step
+    from dapsim.algorithms.iteration import Callback, Step
     from dapsim.algorithms.result import Result
 
 MAX_FRAMES = 24
@@ -32,15 +32,22 @@ class Run(NamedTuple):
 
 
 class Film:
-    """A solver's callback. It takes frames ever further apart, as the image changes ever less."""
+    """A solver's callback. It takes frames ever further apart, as the image changes ever less.
 
-    def __init__(self) -> None:
+    Each step then goes to the callback `then`, which may stop the run.
+    """
+
+    def __init__(self, then: Callback | None = None) -> None:
         self.frames: list[Frame] = []
         self._spacing = 1.2
+        self._then = then
 
-    def __call__(self, step: Step) -> None:
-        if self.frames and step.iteration < self.frames[-1].iteration * self._spacing:
-            return
+    def __call__(self, step: Step) -> object:
+        if not self.frames or step.iteration >= self.frames[-1].iteration * self._spacing:
+            self._take(step)
+        return self._then(step) if self._then else None
+
+    def _take(self, step: Step) -> None:
         self.frames.append(Frame(step.iteration, thumbnail(step.image())))
         if len(self.frames) > MAX_FRAMES:
             del self.frames[1::2]

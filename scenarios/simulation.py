@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from dapsim.algorithms.iteration import Callback, Step
+from dapsim.algorithms.iteration import Callback
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.result import Result
@@ -36,19 +36,14 @@ class Estimation(Common):
 
     def solve(self, problem: Problem, method: Method, callback: Callback | None = None) -> Run:
         """One reconstruction on a fresh array, with frames for the report."""
-        film = Film()
-
-        def watch(step: Step) -> Any:
-            film(step)
-            return callback(step) if callback else None
-
+        film = Film(then=callback)
         result = reconstruct(
             problem,
             method,
             array=self.array(),
             solver=self.solver,
             check=self.check,
-            callback=watch,
+            callback=film,
         )
         return Run(whole(result), film.frames)
 

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import json
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 
 from dapsim import display
 from dapsim.errors import InputError
-from dapsim.scenarios import workers
+from dapsim.scenarios import host, workers
 from dapsim.scenarios.output import atomic, plain
 from dapsim.scenarios.scenario import Row, Scenario
 
@@ -77,7 +76,7 @@ class Sweep:
         if scheduler:
             arriving = workers.run_on_cluster(waiting, scheduler)
         else:
-            arriving = workers.run_locally(waiting, processes or _cores())
+            arriving = workers.run_locally(waiting, processes or host.cores())
         with contextlib.closing(arriving):
             for name, reply in arriving:
                 replies[name] = reply
@@ -127,7 +126,3 @@ def check_point_count(count: int) -> None:
         raise InputError("a sweep needs values to try, such as --vary weight=0.1,1 or seed=0..9")
     if count > MAX_POINTS:
         raise InputError(f"{count:,} points are past the limit of {MAX_POINTS:,}: split the sweep")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

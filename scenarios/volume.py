@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +24,7 @@ from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import MAX_DECADES, reconstruct
 from dapsim.algorithms.solvers import SolverName
 from dapsim.machine import Mapping
+from dapsim.scenarios import host
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides
 
 MAX_WORKERS = 8  # each holds its own tables
@@ -184,7 +184,7 @@ def reconstruct_volume(
             if finished:
                 finished(k)
 
-    _run(work, min(workers or _cores(), len(volume)), stop)
+    _run(work, min(workers or min(host.cores(), MAX_WORKERS), len(volume)), stop)
     return VolumeResult(dict(sorted(results.items())), _whole(results, volume.image_shape))
 
 
@@ -204,11 +204,6 @@ def estimate_volume(
     )
     parts = [first, *later * (len(volume) - 1)]
     return replace(first, **{name: _join(parts, name) for name in COSTS})
-
-
-def _cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MAX_WORKERS)
 
 
 def _run(work: Callable[[], None], workers: int, stop: threading.Event) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dapsim.algorithms.despeckle import Denoised, denoise
-from dapsim.algorithms.iteration import Step
 from dapsim.algorithms.radar_curve import Curve, tradeoff
 from dapsim.algorithms.radar_weight import sample
 from dapsim.scenarios import pictures, radar_pictures
@@ -33,14 +32,9 @@ class Solved:
 
 
 def solve(dataset: Dataset, quiet: bool, **options: Any) -> Solved:
-    film = Film()
     with terminal.progress("iterations", None, quiet) as advance:
-
-        def watch(step: Step) -> None:
-            film(step)
-            advance()
-
-        return Solved(denoise(dataset.values, callback=watch, **options), film, dataset.header)
+        film = Film(then=lambda _: advance())
+        return Solved(denoise(dataset.values, callback=film, **options), film, dataset.header)
 
 
 def with_curve(solved: Solved, **options: Any) -> Solved:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dapsim.algorithms.iteration import Step
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import reconstruct
@@ -42,22 +41,18 @@ class Solved:
 def solve(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> Solved:
     if scan.chosen is None:
         return _solve_volume(scan, method, hardware, quiet)
-    problem, film = scan.volume[scan.chosen], Film()
+    problem = scan.volume[scan.chosen]
     if (initial := scan.volume.by_slice("initial image", method.initial)) is not None:
         method = replace(method, initial=initial[scan.chosen])
     with terminal.progress("iterations", method.iterations, quiet) as advance:
-
-        def watch(step: Step) -> None:
-            film(step)
-            advance()
-
+        film = Film(then=lambda _: advance())
         result = reconstruct(
             problem,
             method,
             array=hardware.array(),
             solver=hardware.solver,
             check=hardware.check,
-            callback=watch,
+            callback=film,
         )
     return Solved(result, {"image": Run(result, film.frames)})
 
