@@ -10,11 +10,11 @@ from typing import Any, Literal, Protocol, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dapsim.algorithms.penalties import PENALTIES, Penalty
+from dapsim.algorithms.penalties import PENALTIES, Penalty, WeightedPenalty
+from dapsim.algorithms.problem import Image
 from dapsim.errors import InputError
 from dapsim.settings import unknown
 
-Image = NDArray[np.floating[Any]]
 Anneal = Literal["deterministic", "quench", "simulated"]
 Boundary = Literal["free", "periodic"]
 Schedule = Literal["shared", "per-color"]
@@ -112,6 +112,12 @@ class Method:
             if isinstance(self.penalty, Penalty | None)
             else PENALTIES.get(self.penalty)
         )
+
+    @property
+    def weighted(self) -> WeightedPenalty:
+        """That penalty with its settings, once the defaults are filled in."""
+        assert self.roughness and self.weight is not None
+        return WeightedPenalty(self.roughness, self.weight, self.delta, self.periodic)
 
     def noted(self, note: str, **changes: Any) -> Method:
         """These settings with some changes, and a note for the user."""

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from dapsim.errors import InputError
 
 Floats = NDArray[np.float64]
+Image = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 Views = Sequence[int] | Indices | None
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dapsim as dap
-from dapsim.algorithms.method import Image, Method
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Image
 
 StopReason = Literal["converged", "iterations", "limit", "callback", "interrupted"]
 

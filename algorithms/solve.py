@@ -1,109 +1,180 @@
-"""Reconstruct an image from Poisson counts, or count what that would cost."""
+"""The one iteration loop: the choice of solver, stopping, callbacks, cycles and the cross-check."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.annealing import Annealer, annealing_plan
-from dapsim.algorithms.defaults import with_defaults
-from dapsim.algorithms.emission import Tables, image_dtype
-from dapsim.algorithms.gem import Gem
-from dapsim.algorithms.iteration import Callback, steady_plan
 from dapsim.algorithms.method import Method, Solver
-from dapsim.algorithms.problem import Problem, System, checked_image, nonnegative
-from dapsim.algorithms.result import Result
-from dapsim.algorithms.roughness import load_roughness
-from dapsim.algorithms.solvers import SolverName, Solvers
-from dapsim.algorithms.weak import load_weak
+from dapsim.algorithms.problem import Image
+from dapsim.algorithms.result import Result, StopReason
+from dapsim.errors import InputError
+from dapsim.settings import unknown
 
-MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
+ITERATION_LIMIT = 10_000
+WINDOW = 10  # iterations over which gains are averaged, so that rounding cannot end a run
+ROUNDING = 8  # units in the last place, by which a still image keeps moving
 
-
-def reconstruct(
-    problem: Problem,
-    method: Method | None = None,
-    *,
-    array: dap.Array | None = None,
-    solver: SolverName = "array",
-    check: bool = False,
-    callback: Callback | None = None,
-    tables: Tables | None = None,
-) -> Result:
-    """Maximise the penalized likelihood. What `method` leaves out is chosen from the data.
-
-    `check` repeats the run in the other solver and reports the distance. `tables` is an empty
-    dict to pass with each slice of a volume on one array, which then loads their geometry once.
-    """
-    solvers = Solvers(array, solver, check)
-    method = with_defaults(_fitted(method or Method(), problem), [problem])
-    return solvers.run(
-        partial(_on_array, problem, method, tables),
-        partial(_in_reference, problem, method),
-        method,
-        annealing_plan(method) if method.anneals else steady_plan(method),
-        callback,
-    )
+SolverName = Literal["array", "reference"]
+Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
+Plan = Callable[[Any, Sequence[float]], Iterator[Controls]]
+"""Given the solver and its growing list of objectives, yields controls until converged."""
 
 
-def estimate(
-    system: System | Problem,
+@dataclass(slots=True)
+class Step:
+    """What a callback is told after each iteration. It stops the run by returning True."""
+
+    iteration: int  # from 1
+    objective: float
+    image: Callable[[], Image]  # call it for a copy of this iteration's image
+
+
+Callback = Callable[[Step], object]
+
+
+@dataclass(frozen=True)
+class Solvers:
+    """Which solver leads, on which array, and whether the other repeats its steps as a check."""
+
+    array: dap.Array | None
+    solver: SolverName
+    check: bool
+
+    def __post_init__(self) -> None:
+        if self.solver not in get_args(SolverName):
+            raise dap.InputError(unknown("solver", self.solver, get_args(SolverName)))
+        if self.array is None and (self.solver == "array" or self.check):
+            object.__setattr__(self, "array", dap.Array())
+
+    @property
+    def booked(self) -> dap.Array | None:
+        """The array whose cycles the result reports."""
+        return self.array if self.solver == "array" else None
+
+    def run(
+        self,
+        on_array: Callable[[Any], Solver],
+        in_reference: Callable[[], Solver],
+        method: Method,
+        plan: Plan,
+        callback: Callback | None,
+    ) -> Result:
+        first, second = (partial(on_array, self.array), in_reference)[:: 1 if self.booked else -1]
+        return iterate(first, method, self.booked, plan, callback, second if self.check else None)
+
+    def until_still(self, method: Method) -> Plan:
+        """Run until the solver's `change`, its latest relative step, is within the tolerance.
+
+        An objective goes flat long before an image does.
+        """
+        word = dap.dtype(f"float{method.precision if self.booked else 64}")
+        tolerance = max(method.tolerance, ROUNDING * word.epsilon)
+
+        def plan(solver: Any, objective: Sequence[float]) -> Iterator[Controls]:
+            while method.iterations or solver.change > tolerance:
+                yield ()
+
+        return plan
+
+
+def has_settled(objective: Sequence[float], tolerance: float) -> bool:
+    """Whether the latest iterations gained, on average, under `tolerance` of the objective."""
+    if len(objective) <= WINDOW:
+        return False
+    return objective[-1] - objective[-1 - WINDOW] <= WINDOW * tolerance * abs(objective[-1])
+
+
+def steady_plan(method: Method) -> Plan:
+    """No controls: run for `method.iterations`, or else until the objective settles."""
+
+    def plan(solver: Solver, objective: Sequence[float]) -> Iterator[Controls]:
+        while method.iterations or not has_settled(objective, method.tolerance):
+            yield ()
+
+    return plan
+
+
+def iterate(
+    start: Callable[[], Solver],
     method: Method,
-    *,
-    machine: str | Path | dap.Machine = "dap510",
-    mapping: dap.Mapping = "crinkle",
+    array: dap.Array | None,
+    plan: Plan,
+    callback: Callback | None,
+    reference: Callable[[], Solver] | None,
 ) -> Result:
-    """The ledger that `reconstruct` would give for `method.iterations`, with no data."""
-    problem = (
-        system if isinstance(system, Problem) else Problem(system, np.zeros(system.data_shape))
+    """Make a solver and run it. `reference` makes another, to repeat the same steps as a check.
+
+    Ctrl-C ends the run with the latest image, and the stop reason "interrupted".
+    """
+    counting = array is not None and array.engine == "count"
+    if counting and not method.iterations:
+        raise InputError("with no data, nothing converges: give the number of iterations")
+    before = array and array.ledger
+    solver = start()
+    ready = array.ledger.cycles if array else 0
+
+    objective: list[float] = []
+    history: list[Controls] = []
+    steps = plan(solver, objective)
+    try:
+        reason: StopReason = "converged"
+        for controls in steps:
+            history.append(controls)
+            objective.append(value := solver.step(*controls))
+            if not (counting or math.isfinite(value)):
+                raise InputError(_overflow(method, len(objective)))
+            answer = callback and callback(Step(len(objective), value, solver.image))
+            if answer is True or answer is np.True_:
+                reason = "callback"
+                break
+            if len(objective) == (method.iterations or ITERATION_LIMIT):
+                reason = "iterations" if method.iterations else "limit"
+                break
+    except KeyboardInterrupt:
+        reason = "interrupted"
+
+    if reason == "limit":
+        note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
+        method = method.noted(note)
+    each = round((array.ledger.cycles - ready) / max(len(objective), 1)) if array else None
+    result = Result(
+        **solver.finish(),
+        objective=np.array(objective),
+        stop_reason=reason,
+        method=method,
+        ledger=array.ledger - before if array and before else None,
+        cycles_per_iteration=each,
     )
-    array = dap.Array(machine, mapping=mapping, engine="count")
-    result = reconstruct(problem, method, array=array)
-    # A weight chosen from no data means nothing, and changes no cycle.
-    return replace(result, method=replace(method, penalty=result.method.penalty))
+    return _checked(result, reference, history) if reference and reason != "interrupted" else result
 
 
-def _on_array(problem: Problem, method: Method, tables: Tables | None, array: dap.Array) -> Solver:
-    shape = problem.system.image_shape
-    if method.anneals:
-        lined = load_weak(array, shape, method)
-        return Annealer(Gem(array, problem, method, lined, tables), lined, method)
-    prior = load_roughness(array, shape, method, image_dtype(method)) if method.weight else None
-    return Gem(array, problem, method, prior, tables)
+def _overflow(method: Method, iteration: int) -> str:
+    return (
+        f"the objective overflowed in iteration {iteration}: bring the weight and any initial "
+        "image nearer the data's scale" + ", or use precision 64" * (method.precision < 64)
+    )
 
 
-def _in_reference(problem: Problem, method: Method) -> Solver:
-    from dapsim.algorithms.reference import gem, roughness, weak  # scipy is slow to import
-
-    if method.anneals:
-        lined = weak.Weak(problem.system.image_shape, method)
-        return Annealer(gem.Gem(problem, method, lined), lined, method)
-    prior = roughness.Roughness(problem.system.image_shape, method) if method.weight else None
-    return gem.Gem(problem, method, prior)
-
-
-def _fitted(method: Method, problem: Problem) -> Method:
-    """Refuse settings that do not suit this problem."""
-    if method.subsets > (views := len(problem.counts)):
-        raise dap.InputError(f"{method.subsets} subsets are more than the {views} views: use fewer")
-    _check_range("the largest count", problem.counts.max(), MAX_DECADES, method.precision)
-    _check_range("the weight", method.weight or 0, 3 * MAX_DECADES, method.precision)
-    if method.initial is None:
-        return method
-    initial = nonnegative("the initial image", method.initial)
-    if not initial.shape:
-        initial = np.full(problem.system.image_shape, initial)
-    initial = checked_image(problem.system, initial)
-    if not initial.any():
-        raise dap.InputError("EM cannot leave an initial image of zeros: give a positive one")
-    return replace(method, initial=initial)
+def _checked(result: Result, start: Callable[[], Solver], history: Sequence[Controls]) -> Result:
+    try:
+        other = start()
+        for controls in history:
+            other.step(*controls)
+    except KeyboardInterrupt:
+        return replace(result, stop_reason="interrupted")
+    return replace(result, check_error=relative_error(result.image, other.image()))
 
 
-def _check_range(what: str, value: float, decades: int, precision: int) -> None:
-    if value and abs(np.log10(value)) > decades * (8 if precision == 64 else 1):
-        remedy = "rescale the counts" + ", or use precision 64" * (precision < 64)
-        raise dap.InputError(f"{what}, {value:.3g}, is out of range for {precision} bits: {remedy}")
+def relative_error(image: Image, truth: Image) -> float:
+    """The L2 distance over the size of `truth`, leaving out its no-data (NaN) pixels."""
+    known = ~np.isnan(truth)
+    distance = float(np.linalg.norm(image[known].astype(np.float64) - truth[known]))
+    size = float(np.linalg.norm(truth[known].astype(np.float64)))
+    return distance and (distance / size if size else math.inf)

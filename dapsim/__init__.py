@@ -20,12 +20,10 @@ from dapsim.dtypes import (
     uint64,
 )
 from dapsim.errors import InputError, MemoryFullError, ProgramError
-from dapsim.language import random
 from dapsim.language.control import Variable, loop, mask, section, until, variable
 from dapsim.language.functions import (
     clip,
     coordinates,
-    cumsum,
     exp,
     full,
     log,
@@ -38,6 +36,8 @@ from dapsim.language.functions import (
 from dapsim.language.plane import Operand, Plane, where
 from dapsim.language.program import Program, program
 from dapsim.ledger import Ledger
+from dapsim.library import random
+from dapsim.library.scans import cumsum
 from dapsim.machine import Machine, Mapping, load_machine
 from dapsim.profile import Profile
 from dapsim.routes import route

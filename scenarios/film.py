@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
-    from dapsim.algorithms.iteration import Callback, Step
     from dapsim.algorithms.result import Result
+    from dapsim.algorithms.solve import Callback, Step
 
 MAX_FRAMES = 24
 MAX_SIDE = 320  # pixels
@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     image: NDArray[Any]
 
 
-class Run(NamedTuple):
+class Recording(NamedTuple):
     result: Result
     frames: Sequence[Frame] = ()
     view: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # such as a change to decibels
@@ -59,7 +59,7 @@ def thumbnail(image: NDArray[Any]) -> NDArray[Any]:
     return image[::stride, ::stride].copy()
 
 
-def total_ledger(runs: Iterable[Run]) -> Ledger | None:
+def total_ledger(runs: Iterable[Recording]) -> Ledger | None:
     """The cost of all these runs, if they were on one machine."""
     ledgers = [run.result.ledger for run in runs if run.result.ledger]
     if len({ledger.machine for ledger in ledgers}) != 1:

@@ -90,7 +90,7 @@ class Output:
         self.text(name, to_json(value))
 
     def figure(self, name: str, figure: Figure) -> None:
-        from dapsim.scenarios.pictures import save
+        from dapsim.scenarios.figures.pictures import save
 
         save(figure, self.path(name))
 

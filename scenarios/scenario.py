@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-import pkgutil
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -23,8 +22,7 @@ import dapsim as dap
 from dapsim.array import EngineName
 from dapsim.errors import InputError
 from dapsim.machine import Mapping as Layout
-from dapsim.scenarios import bundled
-from dapsim.scenarios.film import Run, total_ledger
+from dapsim.scenarios.film import Recording, total_ledger
 from dapsim.settings import read_settings, unknown
 
 if TYPE_CHECKING:
@@ -34,6 +32,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 S = TypeVar("S", bound="Base")
 
+BUNDLED = Path(__file__).with_name("bundled")
 SCRIPT = "script"  # the experiment of a Python file; no TOML file can name it
 
 
@@ -103,7 +102,7 @@ class Outcome:
     keys: tuple[str, ...] = ()  # the columns that name a case; the others are its figures
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # each becomes NAME.npy
     figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)  # each becomes NAME.png
-    runs: dict[str, Run] = field(default_factory=dict)  # shown in the report, under these labels
+    runs: dict[str, Recording] = field(default_factory=dict)  # the report shows these
     ledger: dap.Ledger | None = None  # the work to profile, where it is not that of `runs`
     summary: dict[str, Any] = field(default_factory=dict)  # more entries for result.json
 
@@ -162,7 +161,7 @@ def _typed(text: str) -> Any:
 
 def bundled_files() -> dict[str, Path]:
     """The scenarios that come with dapsim, by name."""
-    return {path.stem: path for path in sorted(Path(bundled.__file__).parent.glob("*.toml"))}
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
 
 
 def scenario_file(source: str | Path) -> Path:
@@ -186,7 +185,7 @@ def load_scenario(source: str | Path, **changes: Any) -> Scenario:
             "or start from a copy made by `dapsim run emission --copy FILE`"
         )
     experiment = str(values.pop("experiment"))
-    kinds = [module.name.replace("_", "-") for module in pkgutil.iter_modules(bundled.__path__)]
+    kinds = [module.stem.replace("_", "-") for module in sorted(BUNDLED.glob("[!_]*.py"))]
     if experiment not in kinds:
         raise InputError(f"{path}: {unknown('experiment', experiment, kinds)}")
     if str(values.get("machine")).lower().endswith(".toml"):  # it travels with the scenario file
@@ -196,7 +195,7 @@ def load_scenario(source: str | Path, **changes: Any) -> Scenario:
 
 
 def _module(experiment: str) -> ModuleType:
-    package = __package__ if experiment == SCRIPT else bundled.__name__
+    package = __package__ if experiment == SCRIPT else f"{__package__}.{BUNDLED.name}"
     return importlib.import_module(f"{package}.{experiment.replace('-', '_')}")
 
 

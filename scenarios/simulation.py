@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from dapsim.algorithms.iteration import Callback
+from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.solve import Callback
 from dapsim.scenarios import phantoms
-from dapsim.scenarios.film import Film, Run
+from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.scenario import Base, Common
 from dapsim.settings import unknown
 
@@ -34,7 +34,9 @@ class Estimation(Common):
             given["weight"] = self.weight
         return Method(**given | changes)
 
-    def solve(self, problem: Problem, method: Method, callback: Callback | None = None) -> Run:
+    def solve(
+        self, problem: Problem, method: Method, callback: Callback | None = None
+    ) -> Recording:
         """One reconstruction on a fresh array, with frames for the report."""
         film = Film(then=callback)
         result = reconstruct(
@@ -45,7 +47,7 @@ class Estimation(Common):
             check=self.check,
             callback=film,
         )
-        return Run(whole(result), film.frames)
+        return Recording(whole(result), film.frames)
 
 
 def whole(result: Result) -> Result:

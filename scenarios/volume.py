@@ -15,14 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import dapsim as dap
-from dapsim.algorithms.defaults import with_defaults
-from dapsim.algorithms.emission import Tables
-from dapsim.algorithms.iteration import Step
+from dapsim.algorithms.em.defaults import with_defaults
+from dapsim.algorithms.em.likelihood import Tables
+from dapsim.algorithms.em.reconstruct import MAX_DECADES, reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import MAX_DECADES, reconstruct
-from dapsim.algorithms.solvers import SolverName
+from dapsim.algorithms.solve import SolverName, Step
 from dapsim.machine import Mapping
 from dapsim.scenarios import host
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides

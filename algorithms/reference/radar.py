@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dapsim.algorithms.chip import CONTRAST, OVERSHOOT, SMOOTH, Chip
-from dapsim.algorithms.method import Image, Method
-from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Floats, Image
+from dapsim.algorithms.radar_problem import CONTRAST, OVERSHOOT, SMOOTH, Chip
 from dapsim.algorithms.reference.roughness import Roughness
 from dapsim.algorithms.speckle import FAINTEST
 

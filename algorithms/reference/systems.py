@@ -19,7 +19,7 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.sampling import Rung, blur_variance, sampling
+from dapsim.algorithms.systems.discretization import Rung, blur_variance, discretize
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -70,7 +70,7 @@ class _Beam:
                 f"the reference solver holds at most {MAX_STORED:,} attenuation factors, one for "
                 "each pixel and view: use a smaller image or fewer views"
             )
-        plan = sampling(geometry, system.blur)
+        plan = discretize(geometry, system.blur)
         self.shape = system.image_shape
         kind = _BlurredRays if system.blur else _SharpRays
         cells = np.add.outer(kind.OFFSETS, plan.cell_centers)
@@ -124,7 +124,7 @@ class _Rays:
     def __init__(self, system: ParallelBeam, quadrant: int, tilts: Floats) -> None:
         geometry = system.geometry
         self.quadrant = quadrant
-        self.plan = sampling(geometry, system.blur)
+        self.plan = discretize(geometry, system.blur)
         self.heights = (geometry.size - 1) / 2 - np.arange(geometry.size)
         starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
         first = np.floor(starts).astype(np.intp) + self.plan.margin + self.plan.spare

@@ -93,14 +93,14 @@ class BitRunner:
         }
 
     def __call__(self, planes: Sequence[Region], scalars: Sequence[float]) -> list[Region]:
-        run = Run(self, planes, scalars)
+        run = Execution(self, planes, scalars)
         for _ in run.steps(self.program.items):
             self.engine.processor.run()
         self.tallies += np.array([run.counts[op] for op in self.graph.tallied], np.int64)
         return run.results()
 
 
-class Run:
+class Execution:
     """The control unit's part in one call: it starts each routine and keeps count of loops."""
 
     def __init__(

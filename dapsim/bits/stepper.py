@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.array import Array
-from dapsim.bits.engine import BitEngine, Run
+from dapsim.bits.engine import BitEngine, Execution
 from dapsim.errors import InputError
 from dapsim.ir import Place
 from dapsim.language.program import Program
@@ -28,7 +28,7 @@ class Stepper:
         self._engine = BitEngine(array.machine, array.mapping)
         self._processor = self._engine.processor
         planes = [self._engine.load(plane.type, plane.peek) for plane in call.planes]
-        self._run = Run(self._engine.prepare(self._graph), planes, call.scalars)
+        self._run = Execution(self._engine.prepare(self._graph), planes, call.scalars)
         self._steps = self._run.steps(self._run.program.items)
         self._step = next(self._steps, None)
         self._start = self._engine.cycles

@@ -76,13 +76,3 @@ def coordinates(shape: Sequence[int], dtype: DTypeSpec = int32) -> tuple[Plane, 
     if not word.is_integer or max(rows, cols) - 1 > word.max:
         raise misuse(f"{word} cannot count to {max(rows, cols) - 1}: use a wide integer type")
     return emit("iota", [], Type(word, (rows, 1)), 0), emit("iota", [], Type(word, (1, cols)), 1)
-
-
-def cumsum(x: Plane, axis: int, *, reverse: bool = False) -> Plane:
-    """Running sums along an axis, each including its own element, by doubling the reach."""
-    if axis not in (0, 1) or len(x.shape) != 2:
-        raise misuse("dap.cumsum takes a plane and axis 0 or 1")
-    for stage in range((x.shape[axis] - 1).bit_length()):
-        offset = (1 if reverse else -1) << stage
-        x = x + x.neighbor(offset * (1 - axis), offset * axis, edges="planar")
-    return x

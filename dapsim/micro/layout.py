@@ -19,7 +19,7 @@ from dapsim.machine import Machine, Mapping
 Index = TypeVar("Index", int, NDArray[np.int64])
 
 
-class Run(NamedTuple):
+class WordRange(NamedTuple):
     """Consecutive words that hold elements in the same PEs."""
 
     first: int
@@ -62,10 +62,10 @@ class Axis:
         """The PEs that hold any element."""
         return len(self.elements(0))
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[WordRange]:
         groups = itertools.groupby(range(self.words), lambda word: len(self.elements(word)))
         listed = [(count, list(words)) for count, words in groups]
-        return [Run(words[0], len(words), (1 << count) - 1) for count, words in listed]
+        return [WordRange(words[0], len(words), (1 << count) - 1) for count, words in listed]
 
 
 @dataclass(frozen=True)

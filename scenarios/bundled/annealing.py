@@ -8,13 +8,19 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from dapsim.algorithms.defaults import with_defaults
-from dapsim.algorithms.iteration import Step
-from dapsim.algorithms.method import Anneal, Image
-from dapsim.algorithms.problem import Floats
-from dapsim.scenarios.film import Run
+from dapsim.algorithms.em.defaults import with_defaults
+from dapsim.algorithms.method import Anneal
+from dapsim.algorithms.problem import Floats, Image
+from dapsim.algorithms.solve import Step
+from dapsim.scenarios.bundled._line_process import (
+    WeakTomography,
+    draw_lines,
+    figures_of,
+    lines_of,
+    rmse,
+)
+from dapsim.scenarios.film import Recording
 from dapsim.scenarios.scenario import Outcome
-from dapsim.scenarios.weak import WeakTomography, draw_lines, figures_of, lines_of, rmse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +61,7 @@ class History:
             self.images[step.iteration] = image
 
 
-Cases = dict[tuple[Anneal, Start], tuple[Run, History]]
+Cases = dict[tuple[Anneal, Start], tuple[Recording, History]]
 
 
 def run(settings: Settings) -> Outcome:
@@ -91,7 +97,7 @@ def run(settings: Settings) -> Outcome:
 
 
 def _curves(settings: Settings, truth: Floats, cases: Cases) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     # A sampler runs far longer than a descent, so it has a panel of its own.
     sampled = sorted({anneal == "simulated" for anneal in settings.anneals})
@@ -115,7 +121,7 @@ def _curves(settings: Settings, truth: Floats, cases: Cases) -> Figure:
 
 
 def _snapshots(settings: Settings, truth: Floats, cases: Cases) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     iterations = sorted(set(settings.snapshots))
     titles = [f"start, 0 to {BRIGHTEST}", *map(str, iterations), "last", "its lines"]

@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from dapsim.algorithms.defaults import with_defaults
-from dapsim.algorithms.iteration import Step
-from dapsim.algorithms.method import Image, Method
-from dapsim.algorithms.problem import Floats, Problem
-from dapsim.algorithms.solve import reconstruct
+from dapsim.algorithms.em.defaults import with_defaults
+from dapsim.algorithms.em.reconstruct import reconstruct
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Floats, Image, Problem
+from dapsim.algorithms.solve import Step
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Tomography, whole
 
@@ -142,7 +142,7 @@ def _label(case: Case, row: Row) -> str:
 
 
 def _curves(settings: Settings, rows: list[Row]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, [[trade, total]] = pictures.figure(1, 2, size=(8.4, 4), sharex=True)
     for k, penalty in enumerate(dict.fromkeys(settings.penalties)):
@@ -160,7 +160,7 @@ def _curves(settings: Settings, rows: list[Row]) -> Figure:
 
 
 def _maps(truth: Floats, cases: dict[str, Moments]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, axes = pictures.figure(3, len(cases), size=(2.1 * len(cases) + 1, 6.4))
     means = np.stack([found.mean for found in cases.values()])

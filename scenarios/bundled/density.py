@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
-from dapsim.algorithms.constrained import reconstruct_constrained
 from dapsim.algorithms.constraints import Constraints
-from dapsim.algorithms.iteration import Step, relative_error
+from dapsim.algorithms.em.constrained import reconstruct_constrained
 from dapsim.algorithms.problem import Floats, Identity, Problem
-from dapsim.scenarios.film import Run
+from dapsim.algorithms.solve import Step, relative_error
+from dapsim.scenarios.film import Recording
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Estimation, whole
 
@@ -79,7 +79,7 @@ def run(settings: Settings) -> Outcome:
             check=settings.check,
             callback=partial(_note_even_mass, even_mass[case]),
         )
-        runs[case] = Run(whole(result))
+        runs[case] = Recording(whole(result))
         rows.append(
             {
                 "case": case,
@@ -111,7 +111,7 @@ def _figure(
     estimates: dict[str, Any],
     even_mass: dict[str, list[float]],
 ) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, [[left, right]] = pictures.figure(1, 2, size=(9.6, 3.9), width_ratios=(5, 3))
     edges = np.linspace(0, 1, settings.size + 1)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from dapsim.algorithms.iteration import relative_error
-from dapsim.algorithms.method import Boundary, Image, Schedule
+from dapsim.algorithms.method import Boundary, Schedule
+from dapsim.algorithms.problem import Image
+from dapsim.algorithms.solve import relative_error
 from dapsim.scenarios.scenario import Outcome
 from dapsim.scenarios.simulation import Tomography
 
@@ -56,7 +57,7 @@ def run(settings: Settings) -> Outcome:
 
 
 def _figure(title: str, images: dict[str, Image], names: tuple[str, ...]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, axes = pictures.figure(2, 2, size=(8, 7))
     *panels, section = axes.ravel()

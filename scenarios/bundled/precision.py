@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
-from dapsim.algorithms.iteration import Step, relative_error
 from dapsim.algorithms.problem import Floats, Problem
-from dapsim.scenarios.film import Run
+from dapsim.algorithms.solve import Step, relative_error
+from dapsim.scenarios.film import Recording
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Tomography
 
@@ -26,7 +26,7 @@ class Settings(Tomography):
 
 def run(settings: Settings) -> Outcome:
     truth, problem = settings.simulate()
-    runs: dict[int, Run] = {}
+    runs: dict[int, Recording] = {}
     curves: dict[int, list[float]] = {}
     for word in sorted({*settings.precisions, settings.precision}):
         runs[word], curves[word] = _tracked(settings, problem, truth, word)
@@ -56,7 +56,7 @@ def run(settings: Settings) -> Outcome:
 
 def _tracked(
     settings: Settings, problem: Problem, truth: Floats, bits: int
-) -> tuple[Run, list[float]]:
+) -> tuple[Recording, list[float]]:
     """A run, and its error after each iteration."""
     errors = []
 
@@ -68,7 +68,7 @@ def _tracked(
 
 
 def _figure(settings: Settings, rows: list[Row], curves: dict[int, list[float]]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, [[course, rounding]] = pictures.figure(1, 2, size=(8.6, 3.8))
     for row, color in zip(rows, pictures.COLORS, strict=False):

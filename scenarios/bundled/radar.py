@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from dapsim.algorithms.despeckle import denoise
-from dapsim.algorithms.iteration import relative_error
 from dapsim.algorithms.method import Boundary
 from dapsim.algorithms.problem import Floats
-from dapsim.algorithms.radar_curve import Curve, tradeoff
+from dapsim.algorithms.radar.denoise import denoise
+from dapsim.algorithms.radar.tradeoff import Curve, tradeoff
+from dapsim.algorithms.solve import relative_error
 from dapsim.algorithms.speckle import speckled, to_intensity
-from dapsim.scenarios.film import Film, Run
+from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Estimation, whole
 
@@ -74,7 +74,7 @@ def run(settings: Settings) -> Outcome:
         result = denoise(
             z, weight=weight, array=array, check=settings.check, callback=film, **options
         )
-        runs[f"weight {weight:g}"] = Run(whole(result), film.frames, _below_peak)
+        runs[f"weight {weight:g}"] = Recording(whole(result), film.frames, _below_peak)
         [slope] = tradeoff(z, [weight / NEAR, weight * NEAR], array=array, **options).slopes
         rows.append(
             {
@@ -110,7 +110,7 @@ def _below_peak(image: Any) -> Any:
 
 
 def _estimates(settings: Settings, truth: Floats, z: Floats, images: dict[str, Any]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     letters = zip(string.ascii_lowercase, images.items(), strict=False)
     panels = [(f"({letter}) {label}", image) for letter, (label, image) in letters]
@@ -132,7 +132,7 @@ def _estimates(settings: Settings, truth: Floats, z: Floats, images: dict[str, A
 
 
 def _curve(settings: Settings, curve: Curve, weights: tuple[float, ...]) -> Figure:
-    from dapsim.scenarios.radar_pictures import tradeoff_figure
+    from dapsim.scenarios.figures.radar_pictures import tradeoff_figure
 
     marked = {f"({letter})": w for letter, w in zip(string.ascii_lowercase, weights, strict=False)}
     return tradeoff_figure(curve, f"{settings.title}: likelihood against penalty", marked)

@@ -8,11 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from dapsim.algorithms.method import WEAK_PENALTIES, Image
-from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.method import WEAK_PENALTIES
+from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.result import Result
+from dapsim.scenarios.bundled._line_process import (
+    WeakTomography,
+    draw_lines,
+    figures_of,
+    lines_of,
+    rmse,
+)
 from dapsim.scenarios.scenario import Outcome, Row
-from dapsim.scenarios.weak import WeakTomography, draw_lines, figures_of, lines_of, rmse
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +64,7 @@ def _interior(truth: Floats) -> NDArray[np.bool_]:
 
 
 def _figure(settings: Settings, truth: Floats, results: dict[str, Result]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, [images, [section, *maps]] = pictures.figure(2, 3, size=(10, 6.4))
     row, scale = int(SECTION * len(truth)), 1.1 * truth.max()

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 import dapsim as dap
+from dapsim.algorithms.em.reconstruct import estimate
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.solve import estimate
 from dapsim.machine import Mapping
 from dapsim.profile import Profile
 from dapsim.scenarios.scenario import Outcome, Row, regrid
@@ -62,7 +62,7 @@ def run(settings: Settings) -> Outcome:
 
 
 def _figure(settings: Settings, rows: list[Row]) -> Figure:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
 
     figure, axes = pictures.figure(2, 2, size=(8.4, 6.4), sharex=True)
     panels = {

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any
 
 from dapsim.errors import InputError
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output
 
 
@@ -28,7 +28,7 @@ def color(
 ) -> dict[str, Any]:
     """Colour a lattice so that no neighbours match, and say whether fewer colours could do."""
     from dapsim.algorithms.coloring import color_lattice
-    from dapsim.scenarios.color_picture import color_picture
+    from dapsim.scenarios.figures.color_picture import color_picture
 
     sides = _numbers(shape, "--shape", "63x64")
     if offsets is None:

@@ -8,7 +8,7 @@ from dapsim.errors import InputError
 from dapsim.ir import ELEMENTWISE
 from dapsim.machine import Rounding, load_machine
 from dapsim.micro.table import WORDS, operation_costs
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output
 
 
@@ -59,7 +59,7 @@ def denoise(
 
     By default the weight comes from the data. Ctrl-C keeps the latest image.
     """
-    from dapsim.scenarios.cli import denoising
+    from dapsim.scenarios.cli.shared import radar
     from dapsim.scenarios.files import check_formats, read
 
     formats = check_formats(format)
@@ -68,17 +68,17 @@ def denoise(
         reading = {"kind": kind, "no_data": no_data}
         model = {"noise_floor": noise_floor, "penalty": penalty, "boundary": boundary}
         model |= {"precision": precision, "solver": hardware.solver}
-        run = denoising.solve(
+        run = radar.solve(
             dataset, quiet, **reading, **model, weight=weight, iterations=iterations,
             array=hardware.array(), check=hardware.check,
         )  # fmt: skip
         if tradeoff:
-            run = denoising.with_curve(run, **model, array=hardware.array())
+            run = radar.with_curve(run, **model, array=hardware.array())
         with terminal.uninterrupted():
             settings = {"image": image, **reading, **model, **vars(hardware)}
-            record = denoising.write(output, run, settings, formats)
+            record = radar.write(output, run, settings, formats)
     if not quiet:
-        terminal.summarize(denoising.summary(run) | {"results": output.folder})
+        terminal.summarize(radar.summary(run) | {"results": output.folder})
     if run.result.stop_reason == "interrupted":
         raise KeyboardInterrupt
     return record

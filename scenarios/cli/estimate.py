@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from dapsim.errors import InputError
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys
 
 ITERATIONS = 100
@@ -34,7 +34,7 @@ def estimate(
     from dataclasses import replace
 
     from dapsim.profile import Profile
-    from dapsim.scenarios.cli import inputs, reconstruction
+    from dapsim.scenarios.cli.shared import inputs, tomography
     from dapsim.scenarios.files import Header
     from dapsim.scenarios.volume import estimate_volume
 
@@ -69,7 +69,7 @@ def estimate(
         terminal.summarize(
             {
                 "geometry": scan.describe(),
-                "method": f"{reconstruction.describe(shown)}, {result.iterations:,} iterations",
+                "method": f"{tomography.describe(shown)}, {result.iterations:,} iterations",
                 **terminal.cost_rows(result.ledger, result.cycles_per_iteration),
                 "by section": ", ".join(shares),
                 "results": output.folder,

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dapsim.errors import InputError
-from dapsim.scenarios.cli import options
 from dapsim.scenarios.cli.run import Changes
+from dapsim.scenarios.cli.shared import options
 from dapsim.scenarios.output import Output, cost_keys
 
 if TYPE_CHECKING:

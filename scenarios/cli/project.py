@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys
 
 
@@ -31,18 +31,19 @@ def project(
     """Project an image or a volume into expected counts or, with --seed, noisy ones."""
     from dataclasses import replace
 
-    from dapsim.scenarios import files, pictures
-    from dapsim.scenarios.cli import inputs, projection
+    from dapsim.scenarios import files
+    from dapsim.scenarios.cli.shared import forward_model, inputs
+    from dapsim.scenarios.figures import pictures
 
     formats = files.check_formats(format)
     with Output(out, "project", overwrite) as output:
-        activity = projection.read_activity(image, geometry.size)
+        activity = forward_model.read_activity(image, geometry.size)
         slices, size, _ = activity.values.shape
         views, bins = (size if n is None else n for n in (views, bins))
         empty = inputs.blank(views, slices, bins, activity.header)
         scan = inputs.scan(empty, replace(geometry, size=size), physics)
-        made = projection.project(scan, activity.values, precision, hardware, quiet)
-        sinogram, scale = projection.recorded(scan, made.signal, counts, seed)
+        made = forward_model.project(scan, activity.values, precision, hardware, quiet)
+        sinogram, scale = forward_model.recorded(scan, made.signal, counts, seed)
 
         header = replace(scan.header, content="projections", units="counts")
         files.write_image(output, "sinogram", sinogram, header, formats)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output
 
 
@@ -29,19 +29,19 @@ def reconstruct(
 
     A header supplies the geometry, and an option overrides it. Ctrl-C keeps the latest image.
     """
-    from dapsim.scenarios.cli import inputs, reconstruction
+    from dapsim.scenarios.cli.shared import inputs, tomography
     from dapsim.scenarios.files import check_formats
 
     formats = check_formats(format)
     with Output(out, "reconstruct", overwrite) as output:
         scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics, data.axes)
-        solved = reconstruction.solve(scan, inputs.method(method), hardware, quiet)
+        solved = tomography.solve(scan, inputs.method(method), hardware, quiet)
         with terminal.uninterrupted():
             given = {"sinogram": sinogram, **vars(data), "initial": method.initial}
             settings = given | scan.settings | solved.result.method.settings() | vars(hardware)
-            record = reconstruction.write(output, scan, solved, settings, formats)
+            record = tomography.write(output, scan, solved, settings, formats)
     if not quiet:
-        terminal.summarize(reconstruction.summary(scan, solved) | {"results": output.folder})
+        terminal.summarize(tomography.summary(scan, solved) | {"results": output.folder})
     if solved.result.stop_reason == "interrupted":
         raise KeyboardInterrupt
     return record

@@ -8,7 +8,7 @@ import typer
 
 from dapsim import display
 from dapsim.errors import InputError
-from dapsim.scenarios.cli import options, terminal
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys, result_keys
 from dapsim.settings import read_settings
 
@@ -92,9 +92,9 @@ def run(
     from rich.markup import escape
 
     from dapsim.profile import Profile
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
+    from dapsim.scenarios.files.tables import csv_text
     from dapsim.scenarios.report import write_report
-    from dapsim.scenarios.tables import csv_text
 
     chosen = changes.load(scenario)
     settings = {"experiment": chosen.experiment, **chosen.settings.in_force}

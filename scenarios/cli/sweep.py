@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dapsim import display
-from dapsim.scenarios.cli import options, terminal
 from dapsim.scenarios.cli.run import SOURCE_HELP, Changes, assignment
+from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import DEFAULT_PARENT, RESULT, Output, read_result
 
 if TYPE_CHECKING:
@@ -112,10 +112,10 @@ def _extends(plan: "Sweep", folder: Path | None) -> bool:
 
 
 def _write(output: Output, title: str, settings: dict[str, Any], table: "Table") -> None:
-    from dapsim.scenarios import pictures
+    from dapsim.scenarios.figures import pictures
+    from dapsim.scenarios.files.tables import csv_text
     from dapsim.scenarios.report import write_report
-    from dapsim.scenarios.sweep_plots import plots
-    from dapsim.scenarios.tables import csv_text
+    from dapsim.scenarios.sweep.plots import plots
 
     output.text("sweep.csv", csv_text(table.rows))
     if table.failures:

@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from dapsim.scenarios.cli import options
 from dapsim.scenarios.cli.profile import Source, profile_of
 from dapsim.scenarios.cli.run import Changes
+from dapsim.scenarios.cli.shared import options
 from dapsim.scenarios.output import Output
 
 

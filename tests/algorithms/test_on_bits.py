@@ -3,9 +3,9 @@
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam
-from dapsim.algorithms.solve import reconstruct
 from dapsim.scenarios.phantoms import phantom, simulate
 
 

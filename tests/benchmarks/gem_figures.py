@@ -12,7 +12,7 @@ from objectives import CONVEX, EDGES, optimum, scan
 
 import dapsim as dap
 from dapsim.algorithms import Method, estimate, reconstruct
-from dapsim.algorithms.iteration import relative_error
+from dapsim.algorithms.solve import relative_error
 from dapsim.display import table_text
 
 BOUNDARIES = ("free", "periodic")

@@ -16,9 +16,9 @@ import torch
 from scipy import sparse
 from torch.nn.functional import affine_grid, grid_sample
 
+from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam
-from dapsim.algorithms.solve import reconstruct
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.volume import Volume, reconstruct_volume
 

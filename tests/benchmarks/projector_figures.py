@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.em.reconstruct import estimate, reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Blur, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.reference.systems import operator
-from dapsim.algorithms.solve import estimate, reconstruct
 from dapsim.algorithms.systems import back, forward, load_system, project
 from dapsim.scenarios import phantoms
 

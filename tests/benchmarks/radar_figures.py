@@ -19,7 +19,7 @@ from dapsim.algorithms import (
     denoise,
     reconstruct_constrained,
 )
-from dapsim.algorithms.iteration import relative_error
+from dapsim.algorithms.solve import relative_error
 from dapsim.scenarios.phantoms import phantom, simulate
 
 WINNIPEG = Path(__file__).parents[3] / "shared" / "data" / "radar" / "winnipeg.npy"

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from dapsim import InputError
+from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
-from dapsim.algorithms.solve import reconstruct
-from dapsim.scenarios import pictures
+from dapsim.scenarios.figures import pictures
 from dapsim.scenarios.volume import Volume, reconstruct_volume
 
 RANDOM = np.random.default_rng(0)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Identity, Problem
-from dapsim.algorithms.solve import reconstruct
 
 
 def terms(penalty, x, periodic=False):

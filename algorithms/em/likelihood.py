@@ -1,0 +1,170 @@
+"""The Poisson likelihood on the array, and its E-step (O'Sullivan, eqs. 42 and 43)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dapsim as dap
+from dapsim.algorithms.method import FLOOR, LEAST_NET, REACH, Method
+from dapsim.algorithms.problem import Floats, ParallelBeam, Problem, System, Views
+from dapsim.algorithms.sums import total, wide_sum
+from dapsim.algorithms.systems import (
+    LoadedSystem,
+    held_shape,
+    load_system,
+    reusable,
+    to_array_order,
+)
+
+Tables = dict[Any, LoadedSystem]  # kept between the slices of a volume, which share a geometry
+
+
+def image_dtype(method: Method) -> dap.DType:
+    """The word of the image and its M-step, which need more range than half precision has."""
+    return dap.dtype(f"float{max(method.precision, 24)}")
+
+
+@dataclass(frozen=True)
+class HalfPrecision:
+    """A system in 16-bit words. Each operand is scaled into their narrow range and back."""
+
+    system: LoadedSystem
+
+    def forward(self, image: dap.Plane) -> dap.Plane:
+        return self._scaled(self.system.forward, image)
+
+    def back(self, data: dap.Plane) -> dap.Plane:
+        return self._scaled(self.system.back, data)
+
+    def _scaled(self, apply: Callable[[dap.Plane], dap.Plane], plane: dap.Plane) -> dap.Plane:
+        # With a peak of 4, the longest ray's sum still fits.
+        unit = dap.maximum(plane.max() / 4, plane.dtype.tiny)
+        result = apply((plane / unit).astype(dap.float16)).astype(plane.dtype)
+        return dap.maximum(result, dap.float16.tiny * dap.float16.epsilon) * unit
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The counts y of all views or of one subset, with their model."""
+
+    system: LoadedSystem | HalfPrecision
+    y: dap.Plane
+    efficiency: dap.Plane
+    background: dap.Plane
+    b: dap.Plane  # each pixel's sensitivity
+
+    def mean(self, x: dap.Plane) -> dap.Plane:
+        """Eq. 42."""
+        projection = self.system.forward(x)
+        with dap.section("E-step"):
+            return self.efficiency * projection + self.background
+
+    def ratio(self, x: dap.Plane) -> dap.Plane:
+        mean = self.mean(x)
+        with dap.section("E-step"):
+            return self.y / mean
+
+    def fit(self, x: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
+        """The ratio, and eq. 43 as minus a deviance, whose terms are small near a good fit."""
+        mean = self.mean(x)
+        with dap.section("E-step"):
+            ratio = self.y / mean
+        with dap.section("objective"):
+            logs = dap.log(dap.maximum(ratio, ratio.dtype.tiny))
+            return ratio, wide_sum(self.y - mean - self.y * logs)
+
+    def expect(self, x: dap.Plane, ratio: dap.Plane) -> dap.Plane:
+        """The E-step: c, the counts that each pixel is expected to have given."""
+        with dap.section("E-step"):
+            weighted = self.efficiency * ratio
+        spread = self.system.back(weighted)
+        with dap.section("E-step"):
+            return x * spread
+
+
+@dataclass(frozen=True)
+class Emission:
+    subsets: tuple[Counts, ...]
+    floor: dap.Plane
+
+    def fit(self, x: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
+        """The first subset's ratio, for the next E-step, and the whole log-likelihood."""
+        ratios, likelihoods = zip(*(counts.fit(x) for counts in self.subsets), strict=True)
+        with dap.section("objective"):
+            return ratios[0], total(likelihoods)
+
+
+def load_emission(
+    array: dap.Array, problem: Problem, method: Method, fill: bool, tables: Tables | None = None
+) -> tuple[Emission, dap.Plane]:
+    """The data and the first image. Unless `fill`, pixels that no ray sees start and stay at 0."""
+    system, dtype = problem.system, image_dtype(method)
+
+    def load(data: Floats, views: Views, name: str) -> dap.Plane:
+        if not data.shape:
+            return array.load(data, dtype, name)
+        held = dap.Lazy(held_shape(system, views), lambda: to_array_order(system, data, views))
+        return array.load(held, dtype, name)
+
+    def load_counts(views: Views) -> Counts:
+        loaded = _load_system(array, system, method, views, {} if tables is None else tables)
+        y = load(problem.counts, views, "counts")
+        efficiency = load(problem.efficiency, views, "efficiencies")
+        background = load(problem.background, views, "background")
+        return Counts(loaded, *_usable(loaded, system.image_shape, y, efficiency, background))
+
+    subsets = [load_counts(views) for views in method.views(system.data_shape[0])]
+    initial = None if method.initial is None else array.load(method.initial, dtype, "first image")
+    floor, x = _start([(part.y, part.background, part.b) for part in subsets], initial, fill)
+    return Emission(tuple(subsets), floor), x
+
+
+def _load_system(
+    array: dap.Array, system: System, method: Method, views: Views, tables: Tables
+) -> LoadedSystem | HalfPrecision:
+    camera = isinstance(system, ParallelBeam) and (system.geometry, system.blur, system.modality)
+    key = (array, camera, method.precision, views is not None and tuple(views))
+    dtype = dap.dtype(f"float{method.precision}")
+    loaded = load_system(array, system, dtype, views, reuse=tables.get(key))
+    tables[key] = reusable(loaded)
+    return HalfPrecision(loaded) if dtype == dap.float16 else loaded
+
+
+@dap.program
+@dap.section("set-up")
+def _usable(
+    system: LoadedSystem | HalfPrecision,
+    shape: tuple[int, int],
+    y: dap.Plane,
+    efficiency: dap.Plane,
+    background: dap.Plane,
+) -> tuple[dap.Plane, dap.Plane, dap.Plane, dap.Plane]:
+    """The fields of `Counts`. A bin that no pixel reaches is emptied, as it tells nothing."""
+    reach = system.forward(dap.full(shape, 1, y.dtype))
+    used = (reach > REACH * reach.max()) & (efficiency > 0)
+    efficiency = dap.where(used, efficiency, 0)
+    b = system.back(efficiency)
+    return (
+        dap.where(used, y, 0),
+        efficiency,
+        dap.where(used, background, y.dtype.tiny),
+        dap.where(b > REACH * b.max(), b, 0),
+    )
+
+
+@dap.program(fixed=["fill"])
+@dap.section("set-up")
+def _start(
+    subsets: list[tuple[dap.Plane, dap.Plane, dap.Plane]], initial: dap.Plane | None, fill: bool
+) -> tuple[dap.Plane, dap.Plane]:
+    """The floor, and the first image: by default, uniform and with the net counts."""
+    b = total(b for _, _, b in subsets)
+    counts, sensitivity = total(wide_sum(y) for y, _, _ in subsets), wide_sum(b)
+    floor = (FLOOR * dap.where(counts > 0, counts, 1) / sensitivity).astype(b.dtype)
+    if (x := initial) is None:
+        net = counts - total(wide_sum(background) for _, background, _ in subsets)
+        x = (dap.maximum(net, LEAST_NET * counts) / sensitivity).astype(b.dtype)
+    x = x if fill else dap.where(b > 0, x, 0)
+    return floor, dap.maximum(x, floor).broadcast(b.shape)

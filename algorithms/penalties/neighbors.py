@@ -1,0 +1,90 @@
+"""The neighbourhoods that a penalty's shifts induce, and the sweep over their colours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dapsim as dap
+from dapsim.algorithms.coloring import Coloring, color_lattice
+from dapsim.algorithms.penalties import Shift
+from dapsim.algorithms.sums import total, weighted, wide_sum
+
+
+@dataclass(frozen=True)
+class Colors:
+    """Coding sets (Definition 6): each site's colour, or `count` for a site that never changes."""
+
+    plane: dap.Plane
+    count: int
+    proven_minimal: bool
+
+    def sweep(self, x: dap.Plane, update: Callable[[dap.Plane], dap.Plane]) -> dap.Plane:
+        """Give each colour in turn its part of `update(x)`, which sees the earlier colours."""
+        x = dap.variable(x)
+        for color in dap.loop(self.count):
+            with dap.mask(self.plane == color.astype(self.plane.dtype)):
+                x.set(update(x))
+        return x.copy()
+
+
+def load_colors(
+    array: dap.Array, coloring: Coloring, valid: NDArray[np.bool_] | None = None
+) -> Colors:
+    colors = coloring.colors if valid is None else np.where(valid, coloring.colors, coloring.count)
+    plane = array.load(colors, f"uint{coloring.count.bit_length()}", "colours")
+    return Colors(plane, coloring.count, coloring.proven_minimal)
+
+
+class Link(NamedTuple):
+    """Each site's neighbour in one direction."""
+
+    offset: tuple[int, ...]
+    weight: float
+    forward: bool  # along a shift; otherwise along its inverse
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Definition 5. Sites past a free boundary, and no-data sites, are nobody's neighbours."""
+
+    shifts: tuple[Shift, ...]
+    periodic: bool
+    valid: dap.Plane | None
+
+    def links(self) -> Iterator[Link]:
+        for offset, weight in self.shifts:
+            yield Link(offset, weight, True)
+            yield Link(tuple(-step for step in offset), weight, False)
+
+    def at(self, link: Link, x: dap.Plane) -> dap.Plane:
+        """The neighbour's x, or 0 past a free boundary."""
+        return x.neighbor(*link.offset, edges="cyclic" if self.periodic else "planar")
+
+    def where(self, link: Link, if_present: dap.Plane, otherwise: dap.Operand) -> dap.Plane:
+        """Choose by whether a site has this neighbour."""
+        if self.valid is not None:
+            return dap.where(self.valid & self.at(link, self.valid), if_present, otherwise)
+        if self.periodic:
+            return if_present
+        return dap.where(self.at(link, dap.full(if_present.shape, True)), if_present, otherwise)
+
+    def sum(self, x: dap.Plane) -> dap.Plane:
+        """The weighted sum of x over each site's neighbours."""
+        x = x if self.valid is None else dap.where(self.valid, x, 0)
+        return total(weighted(link.weight, self.at(link, x)) for link in self.links())
+
+    def sum_edges(self, term: Callable[[Link], dap.Plane]) -> dap.Plane:
+        """The weighted sum of a term over every edge, once each, in at least 32 bits."""
+        links = [link for link in self.links() if link.forward]
+        return wide_sum(total(weighted(k.weight, self.where(k, term(k), 0)) for k in links))
+
+
+@lru_cache(maxsize=8)
+def color_shifts(shape: tuple[int, ...], shifts: tuple[Shift, ...], periodic: bool) -> Coloring:
+    return color_lattice(shape, [shift.offset for shift in shifts], periodic)

@@ -1,0 +1,1 @@
+"""Estimation of a radar scene from speckled intensities, on the array."""

@@ -1,0 +1,87 @@
+"""A radar image too large for the array's memory, solved as tiles that overlap."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.result import Result, StopReason
+from dapsim.algorithms.solve import Callback, Step
+
+SIDE = 768  # pixels, or a few more: a tile of 32- or 64-bit words fits a DAP 510
+MARGIN = 32  # of a tile, whose estimate gives way to the next tile's
+
+
+class Tile(NamedTuple):
+    window: tuple[slice, ...]  # of the image
+    own: tuple[slice, ...]  # the part of the image that this tile decides
+    within: tuple[slice, ...]  # the same part, of the tile
+
+
+def cover(shape: tuple[int, ...]) -> list[Tile]:
+    """Tiles of one size, so that one program serves them all."""
+
+    def along(length: int) -> Iterator[tuple[slice, slice, slice]]:
+        count = max(math.ceil((length - 2 * MARGIN) / (SIDE - 2 * MARGIN)), 1)
+        stride = (length - 2 * MARGIN) // (2 * count) * 2  # even, so that colours keep their order
+        starts = [k * stride for k in range(count)]
+        side = length - starts[-1]
+        cuts = [0, *(start + MARGIN for start in starts[1:]), length]
+        for start, (low, high) in zip(starts, itertools.pairwise(cuts), strict=True):
+            yield slice(start, start + side), slice(low, high), slice(low - start, high - start)
+
+    return [Tile(*zip(*axes, strict=True)) for axes in itertools.product(*map(along, shape))]
+
+
+def by_tiles(
+    z: Floats, unit: float, solve: Callable[[Floats, Callback], Result], callback: Callback | None
+) -> Result:
+    """Solve each tile of z / unit in turn. After an early stop, those not reached are NaN."""
+    image = np.full(z.shape, np.nan)
+    results: list[Result] = []
+    done = itertools.count(1)
+
+    def relay(tile: Tile, step: Step) -> object:
+        def latest() -> Floats:
+            shown = image.copy()
+            shown[tile.own] = step.image()[tile.within] * unit
+            return shown
+
+        return callback and callback(Step(next(done), step.objective, latest))
+
+    try:
+        for tile in cover(z.shape):
+            if np.isnan(z[tile.own]).all():
+                continue
+            result = solve(z[tile.window] / unit, partial(relay, tile))
+            image[tile.own] = result.image[tile.within] * unit
+            results.append(replace(result, image=image))
+            if result.stop_reason in ("callback", "interrupted"):
+                break
+    except KeyboardInterrupt:  # between one tile's iterations and the next's
+        if not results:
+            raise
+        results[-1] = replace(results[-1], stop_reason="interrupted")
+    return _together(results)
+
+
+def _together(results: Sequence[Result]) -> Result:
+    """The tiles as if they had run side by side, each keeping its last objective once done."""
+    longest = max(result.iterations for result in results)
+    started = [result.objective for result in results if result.iterations]
+    objective = sum((np.pad(o, (0, longest - len(o)), "edge") for o in started), np.zeros(longest))
+    errors = [result.check_error for result in results if result.check_error is not None]
+    return replace(
+        results[-1],
+        objective=objective,
+        stop_reason=max((r.stop_reason for r in results), key=get_args(StopReason).index),
+        cycles_per_iteration=sum(result.cycles_per_iteration or 0 for result in results) or None,
+        check_error=max(errors, default=None),
+    )

@@ -1,0 +1,56 @@
+"""The trade-off between a radar estimate's likelihood and its roughness (O'Sullivan, Fig. 4)."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import dapsim as dap
+from dapsim.algorithms.problem import Floats, nonnegative
+from dapsim.algorithms.radar.denoise import denoise
+from dapsim.algorithms.radar_problem import DIVERGENCE
+from dapsim.algorithms.reference.roughness import Roughness
+from dapsim.algorithms.speckle import FAINTEST, typical
+
+
+class Curve(NamedTuple):
+    """The log-likelihood and the penalty of the best estimate at each weight, which rise."""
+
+    weights: Floats
+    likelihood: Floats
+    roughness: Floats
+
+    @property
+    def slopes(self) -> Floats:
+        """From each point to the next. By eq. 46, each lies between their weights."""
+        return np.diff(self.likelihood) / np.diff(self.roughness)
+
+    @property
+    def corner(self) -> int:
+        """The point farthest from the line that joins the curve's ends, on any linear scales."""
+        rise, run = (values[0] - values[-1] for values in (self.likelihood, self.roughness))
+        return int(np.argmax(self.likelihood * run - self.roughness * rise))
+
+
+def tradeoff(image: ArrayLike, weights: ArrayLike, **options: Any) -> Curve:
+    """Solve at each weight, with any other `options` of `denoise`."""
+    ladder = np.unique(nonnegative("the weights", weights))
+    if len(ladder) < 2:
+        raise dap.InputError("a trade-off curve needs two or more different weights")
+    options = {"tolerance": 1e-5} | options
+    options["array"] = options.get("array") or dap.Array()
+    if options.get("penalty") != DIVERGENCE.name:  # the contrast penalty acts on x + N0
+        options["noise_floor"] = 0.0
+    points = []
+    for weight in ladder:
+        result = denoise(image, weight=weight, **options)
+        if result.stop_reason == "interrupted":
+            raise KeyboardInterrupt
+        z, valid = result.intensity, ~np.isnan(result.image)
+        x = np.maximum(result.image, FAINTEST * typical(z))
+        mean = x + result.noise_floor
+        roughness = Roughness(z.shape, result.method, valid).roughness(x)
+        points.append((-np.sum(np.log(mean) + z / mean, where=valid), roughness))
+    return Curve(ladder, *np.transpose(points))

@@ -1,0 +1,151 @@
+"""Systems on the array: each is a bundle of planes with a forward map and its exact transpose."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import dapsim as dap
+from dapsim.algorithms.problem import (
+    Convolution,
+    Floats,
+    ParallelBeam,
+    System,
+    Views,
+    checked_image,
+    refuse_subset,
+)
+from dapsim.algorithms.sums import total
+from dapsim.algorithms.systems.projector import Projector, load_projector
+from dapsim.algorithms.systems.views import HeldViews
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The identity."""
+
+    def forward(self, image: dap.Plane) -> dap.Plane:
+        return image.copy()
+
+    back = forward
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A shift-invariant blur, as one or more kernels in turn."""
+
+    kernels: tuple[dap.Plane, ...]
+    periodic: bool
+
+    @dap.section("project")
+    def forward(self, image: dap.Plane) -> dap.Plane:
+        return reduce(partial(self._spread, -1), self.kernels, image)
+
+    @dap.section("back-project")
+    def back(self, data: dap.Plane) -> dap.Plane:
+        return reduce(partial(self._spread, 1), self.kernels, data)
+
+    def _spread(self, sense: int, plane: dap.Plane, kernel: dap.Plane) -> dap.Plane:
+        """Horner's rule, inward from the kernel's top and bottom rows, one step for each."""
+        middle, reach = (side // 2 for side in kernel.shape)
+
+        def shifted(plane: dap.Plane, rows: int, cols: int) -> dap.Plane:
+            return plane.neighbor(rows, cols, edges="cyclic" if self.periodic else "planar")
+
+        def along(row: dap.Plane | int) -> dap.Plane:
+            return total(
+                kernel[row, reach + step] * shifted(plane, 0, sense * step)
+                for step in range(-reach, reach + 1)
+            )
+
+        parts = [along(middle)]
+        for side in (-1, 1) if middle else ():
+            beyond = dap.variable(dap.zeros(plane.shape, plane.dtype))
+            for k in dap.loop(middle):
+                beyond.set(shifted(beyond + along(middle + side * (middle - k)), sense * side, 0))
+            parts.append(beyond)
+        return total(parts)
+
+
+LoadedSystem = Projector | Direct | Filter
+
+
+def load_system(
+    array: dap.Array,
+    system: System,
+    dtype: dap.DType = dap.float32,
+    views: Views = None,
+    *,
+    reuse: LoadedSystem | None = None,
+) -> LoadedSystem:
+    """Put a system's tables on the array, for programs to call its `forward` and `back`.
+
+    `views` picks a subset. `reuse` lends its geometry's tables: it was loaded here in the same way,
+    for a system that differs in attenuation alone, such as another slice of one volume.
+    """
+    if isinstance(system, ParallelBeam):
+        lender = reuse if isinstance(reuse, Projector) else None
+        return load_projector(array, system, dtype, views, lender)
+    refuse_subset(views)
+    if isinstance(system, Convolution):
+        kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))
+        return Filter(tuple(kernels), system.periodic)
+    return Direct()
+
+
+def _factors(kernel: Floats) -> list[Floats]:
+    """A column and a row if the kernel is their product, as a Gaussian is, for far fewer taps."""
+    column, row = kernel.sum(1, keepdims=True), kernel.sum(0, keepdims=True) / kernel.sum()
+    rounding = 16 * kernel.size * np.finfo(kernel.dtype).eps
+    separable = min(kernel.shape) > 1 and np.allclose(column * row, kernel, rounding, atol=0)
+    return [column, row] if separable else [kernel]
+
+
+def reusable(loaded: LoadedSystem) -> LoadedSystem:
+    """All that `reuse` needs. Keep only this, or two slices' attenuation fill the memory."""
+    return loaded.unattenuated if isinstance(loaded, Projector) else loaded
+
+
+def held_shape(system: System, views: Views = None) -> tuple[int, int]:
+    """The shape of the data on the array."""
+    return system.data_shape if views is None else (len(views), system.data_shape[1])
+
+
+def to_array_order(system: System, data: Floats, views: Views = None) -> Floats:
+    """The chosen views of all the user's data, as `forward` gives them and `back` takes them."""
+    if isinstance(system, ParallelBeam):
+        return HeldViews(system.geometry, views).held(data)
+    return data
+
+
+def to_user_order(system: System, held: Floats, views: Views = None) -> Floats:
+    """Undo `to_array_order`, giving `data[views]`."""
+    if isinstance(system, ParallelBeam):
+        return HeldViews(system.geometry, views).released(held)
+    return held
+
+
+@dap.program
+def forward(loaded: LoadedSystem, image: dap.Plane) -> dap.Plane:
+    return loaded.forward(image)
+
+
+@dap.program
+def back(loaded: LoadedSystem, data: dap.Plane) -> dap.Plane:
+    return loaded.back(data)
+
+
+def project(
+    system: System, image: ArrayLike, array: dap.Array | None = None, dtype: dap.DType = dap.float32
+) -> Floats:
+    """An image's expected counts, before efficiencies and background."""
+    array = array or dap.Array()
+    pixels = checked_image(system, image)
+    # A power of two brings any scale within the word's range, and changes no digit.
+    scale = np.ldexp(1.0, np.frexp(abs(pixels).max())[1] - 1)
+    loaded = load_system(array, system, dtype)
+    held = forward(loaded, array.load(pixels / scale, dtype, "image")).read()
+    return to_user_order(system, held.astype(np.float64) * scale)

@@ -1,0 +1,58 @@
+"""A collimator with no blur: the sums down the columns of a view's sheared cells.
+
+A row's slide is seldom a whole number of cells, and interpolating between whole cells would blur
+it. So there is a second line, half a cell along, and the row is shared between the two.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import dapsim as dap
+from dapsim.algorithms.systems.discretization import Discretization
+from dapsim.algorithms.systems.shear import Shear, along
+from dapsim.algorithms.systems.views import HeldViews
+
+Planes = tuple[dap.Plane, ...]
+Sums = tuple[dap.Variable, ...]
+
+
+@dataclass(frozen=True)
+class Perfect:
+    """`spread` is the transpose of `collect`, for one view; `back` is of `forward`, for all."""
+
+    plan: Discretization
+    whole_share: dap.Plane  # for each view and row, what goes to the nearest whole cell
+    past_half: dap.Plane  # and whether that is the next one
+
+    def empty(self, views: int, dtype: dap.DType) -> Sums:
+        shape = (views, self.plan.line_length)
+        return tuple(dap.variable(dap.zeros(shape, dtype)) for _ in self.plan.line_offsets)
+
+    def collect(self, sums: Sums, view: dap.Plane, cells: dap.Plane) -> None:
+        wholes, halves = sums
+        part = cells * self.whole_share[view]
+        whole, half = dap.where(self.past_half[view], along(part, -1), part), cells - part
+        wholes[view], halves[view] = whole.sum(0), half.sum(0)
+
+    def forward(self, sums: Planes) -> Planes:
+        return sums
+
+    def back(self, lines: Planes) -> Planes:
+        """The half cells, and the rise from each to the whole cell on either side."""
+        wholes, halves = lines
+        return halves, wholes - halves, along(wholes, 1) - halves
+
+    def spread(self, sums: Planes, view: dap.Plane) -> dap.Plane:
+        half, to_own, to_next = (plane[view] for plane in sums)
+        return half + self.whole_share[view] * dap.where(self.past_half[view], to_next, to_own)
+
+
+def load_perfect(array: dap.Array, held: HeldViews, shear: Shear) -> Perfect:
+    shares = dap.Lazy(shear.fraction.shape, lambda: abs(2 * (held.slides % 1) - 1))
+    past_half = dap.Lazy(shear.fraction.shape, lambda: held.slides % 1 > 0.5)
+    return Perfect(
+        shear.plan,
+        array.load(shares, shear.fraction.dtype, "shear fractions"),
+        array.load(past_half, dap.boolean, "shear fractions"),
+    )

@@ -1,0 +1,113 @@
+"""How finely the parallel beam is sampled: choices that the array and the reference make alike.
+
+Each view's rays cross every row of the image (or of its transpose) one cell apart, and end on
+lines of cells. Collimator blur is exact at a few rows, the knots, and interpolated between them.
+It is built from diffusion steps. One at rate r moves that share of each cell a stride s each way,
+and so adds 2 r s^2 to the variance.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dapsim.algorithms.problem import Blur, Floats, Geometry
+
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
+FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
+
+
+class Rung(NamedTuple):
+    """A diffusion step, which takes what the rungs before it leave of a variance, up to `room`."""
+
+    stride: int
+    room: float
+
+
+@dataclass(frozen=True)
+class Discretization:
+    size: int
+    line_offsets: tuple[float, ...]  # of each of a view's lines, in cells
+    band: int = 0  # rows from one knot to the next, a power of two
+    bands: int = 0  # the knots are at rows 0, band, ..., bands * band
+    knot_ladder: tuple[Rung, ...] = ()  # from one knot to the next
+    last_ladder: tuple[Rung, ...] = ()  # from the nearest knot to the camera
+    farthest: float = 0  # pixels behind the centre, past which the blur grows no more
+    spare: int = 0  # more cells at each end of a line, for blur to spread into
+
+    @property
+    def margin(self) -> int:
+        """The cells on either side of the image's middle row, which the other rows slide into."""
+        return math.ceil(self.size / 2)
+
+    @property
+    def sheared_length(self) -> int:
+        return self.size + 2 * self.margin
+
+    @property
+    def line_length(self) -> int:
+        return self.sheared_length + 2 * self.spare
+
+    @property
+    def cell_centers(self) -> Floats:
+        """Where the ray to each cell of a line crosses the image's middle row."""
+        return np.arange(self.line_length, dtype=np.float64) - (self.line_length - 1) / 2
+
+
+def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Floats:
+    """In square pixels, for a source that is `behind` pixels further away than the centre."""
+    pixel = geometry.millimeters
+    return (blur.width(blur.radius + pixel * behind) / (pixel * FWHM_PER_SIGMA)) ** 2
+
+
+@lru_cache(maxsize=16)
+def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
+    size = geometry.size
+    if blur is None:
+        return Discretization(size, (0, 0.5))
+    cell, pixel = float(np.cos(geometry.tilts).min()), geometry.millimeters
+
+    # The blur is narrowest at the front of the image's inscribed circle.
+    narrowest = max(float(blur.width(max(blur.radius - pixel * size / 2, 0))), FINEST_BLUR * pixel)
+    band = 2
+    while band < size and 2 * band * blur.slope * pixel / cell <= KNOT_GROWTH * narrowest:
+        band *= 2
+
+    def variance(behind: float) -> float:
+        return float(blur_variance(geometry, blur, behind)) / cell**2
+
+    farthest = size / math.sqrt(2) + band / cell
+    nearest_knot = variance(0)  # no part of its line is behind the centre
+    return Discretization(
+        size,
+        (0,),
+        band,
+        bands=math.ceil(size / band),
+        knot_ladder=_quick_ladder(variance(farthest) - variance(farthest - band / cell)),
+        last_ladder=_gaussian_ladder(nearest_knot),
+        farthest=farthest,
+        spare=max(0, math.ceil(size / 2 / cell + 4 * math.sqrt(nearest_knot)) - size),
+    )
+
+
+def _quick_ladder(variance: float) -> tuple[Rung, ...]:
+    """Strides that double. Full steps of (1, 2, 1) / 4 make a triangle, which has no gaps."""
+    rungs: list[Rung] = []
+    while sum(rung.room for rung in rungs) < variance:
+        stride = 2 ** len(rungs)
+        rungs.append(Rung(stride, stride**2 / 2))
+    return tuple(rungs)
+
+
+def _gaussian_ladder(variance: float) -> tuple[Rung, ...]:
+    """Steps of (1, 3, 1) / 5, none wider than all before it, whose sum is close to a Gaussian."""
+    rungs: list[Rung] = []
+    while (filled := sum(rung.room for rung in rungs)) < variance:
+        stride = max(1, math.isqrt(round(filled / 0.4)))
+        rungs.append(Rung(stride, 0.4 * stride**2))
+    return tuple(rungs)

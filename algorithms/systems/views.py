@@ -1,0 +1,77 @@
+"""The views of a parallel beam, in the order that the array holds them.
+
+A view within 45 degrees of vertical shears the image's rows; any other shears its transpose's. So
+the array holds views quadrant by quadrant. In two quadrants the bins run against the columns, and
+since a mesh has no cheap reversal, the host flips those views as it loads and reads them.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dapsim.algorithms.problem import Floats, Geometry, Views
+
+_QUADRANTS = (0, 2, 1, 3)  # top and bottom, then left and right
+
+
+class ViewRange(NamedTuple):
+    """Consecutive views that one loop can take."""
+
+    first: int
+    views: int
+    transposed: bool
+    camera_below: bool = False
+
+
+class HeldViews:
+    """Columns with one entry for each view, in the array's order."""
+
+    def __init__(self, geometry: Geometry, views: Views = None) -> None:
+        chosen = geometry.subset(views)
+        rank = np.argsort(_QUADRANTS)[geometry.quadrants[chosen]]
+        self.geometry = geometry
+        self.order = np.lexsort((geometry.tilts[chosen], rank))  # of the chosen views
+        self.numbers = chosen[self.order]
+        quadrants = geometry.quadrants[self.numbers, None]
+        tilts = geometry.tilts[self.numbers, None]
+        self.flipped = (quadrants == 1) | (quadrants == 2)
+        self.camera_below = quadrants >= 2
+        self.cell_width = np.cos(tilts)  # in bins
+        self.slope = np.where(quadrants % 2, -1, 1) * np.tan(tilts)  # cells for each row
+
+        counts = np.bincount(rank, minlength=4).tolist()
+        self.quadrants = tuple(
+            ViewRange(sum(counts[:k]), counts[k], bool(quadrant % 2), quadrant >= 2)
+            for k, quadrant in enumerate(_QUADRANTS)
+            if counts[k]
+        )
+        upright = sum(counts[:2])
+        runs = ViewRange(0, upright, False), ViewRange(upright, len(self) - upright, True)
+        self.orientations = tuple(run for run in runs if run.views)
+
+        # Four equal quadrants, each with its opposite's tilts, as in most full circles.
+        quarters = np.array_split(tilts.round(9), 4)
+        self.paired = len(set(counts)) == 1 and np.array_equal(quarters[::2], quarters[1::2])
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @cached_property
+    def slides(self) -> Floats:
+        """A column for each view: how many cells each row lies off its rays to the middle row."""
+        size = self.geometry.size
+        return np.atleast_3d(np.round(self.slope * ((size - 1) / 2 - np.arange(size)), 9))
+
+    def held(self, sinogram: Floats) -> Floats:
+        """These views of a whole sinogram."""
+        return self._flip(sinogram[self.numbers])
+
+    def released(self, held: Floats) -> Floats:
+        """These views, in the order in which they were chosen."""
+        return self._flip(held)[np.argsort(self.order)]
+
+    def _flip(self, rows: Floats) -> Floats:
+        return np.where(self.flipped, rows[:, ::-1], rows)

@@ -1,0 +1,1 @@
+"""Routines written in the language, and so costed like any other program."""

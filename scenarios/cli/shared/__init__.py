@@ -1,0 +1,1 @@
+"""What the commands are built from: options, terminal output, and the work behind them."""

@@ -1,0 +1,204 @@
+"""From options and the files that they name, to the descriptions that the solvers take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dapsim.algorithms.method import Method
+from dapsim.algorithms.problem import Blur, Geometry, ParallelBeam, check_attenuation_scale
+from dapsim.errors import InputError
+from dapsim.scenarios import files
+from dapsim.scenarios.cli.shared.options import (
+    DataOptions,
+    GeometryOptions,
+    MethodOptions,
+    PhysicsOptions,
+)
+from dapsim.scenarios.files import Dataset, Header
+from dapsim.scenarios.files.dataset import MAX_VALUES
+from dapsim.scenarios.volume import Volume
+
+FROM_HEADER = ("arc", "start_angle", "direction", "center_offset", "pixel_size")
+FEWEST_TO_JUDGE = 8
+WATER = 0.15  # 1/cm
+PER_BIN = ("background", "efficiency")
+
+
+@dataclass(frozen=True)
+class Scan:
+    """All of a file's slices, the ones that were asked for, and how that came about."""
+
+    volume: Volume
+    chosen: int | None  # the one slice wanted, or None for a volume of several
+    header: Header  # the geometry in force
+    settings: dict[str, Any]
+
+    def describe(self) -> str:
+        geometry, slices = self.volume.camera.geometry, len(self.volume)
+        which = f"{slices} slices" if self.chosen is None else f"slice {self.chosen} of {slices}"
+        parts = [
+            f"{geometry.views} views over {geometry.arc:g} degrees {geometry.direction} "
+            f"from {geometry.start_angle:g}",
+            f"{geometry.bins} bins" + (f" of {mm:g} mm" if (mm := geometry.pixel_size) else ""),
+            f"{geometry.size}x{geometry.size} pixels",
+        ]
+        modelled = [name for name in ("attenuation", "blur", *PER_BIN) if self.settings[name]]
+        model = (
+            f"{self.settings['modality'].upper()}, with {', '.join(modelled) or 'no corrections'}"
+        )
+        return ", ".join(parts + [which] * (slices > 1)) + f"\n{model}"
+
+
+def read_counts(path: Path, options: DataOptions) -> Dataset:
+    """Projections as [view, slice, bin]."""
+    dataset = files.read_projections(path, options.energy_window, options.axes)
+    counts, header = dataset.values, dataset.header
+    if counts.ndim == 1 or counts.dtype.kind == "c":
+        found = "complex" if counts.ndim > 1 else f"one list of {len(counts):,} values"
+        raise InputError(f"{path} is {found}: give real counts, with a row for each view")
+    counts = counts.reshape(len(counts), -1, counts.shape[-1])
+    if header.content is None and not options.axes and _looks_transposed(counts):
+        order = "bin,view" if counts.shape[1] == 1 else "slice,view,bin"
+        raise InputError(
+            f"{path} seems not to have its views on the first axis, whose ends are nearly empty: "
+            f"state its order, such as --axes {order}"
+        )
+    if negative := np.count_nonzero(counts < 0):
+        if not options.clip_negative:
+            raise InputError(
+                f"{path} has {negative:,} negative counts ({negative / counts.size:.1%} of its "
+                "bins), which Poisson data cannot have: use the counts from before any "
+                "subtraction, with --background, or set them to 0 with --clip-negative"
+            )
+        counts = np.where(np.isfinite(counts), np.maximum(counts, 0), counts)
+        header = header.noting(f"set {negative:,} negative counts to 0")
+    return Dataset(counts, header)
+
+
+def _looks_transposed(counts: NDArray[Any]) -> bool:
+    """Every view sees the whole object, while the outer bins and slices may see none of it."""
+    if len(counts) < FEWEST_TO_JUDGE or not np.isfinite(counts).all():
+        return False
+    first, *others = (counts.sum(axis=axes, dtype=float) for axes in ((1, 2), (0, 2), (0, 1)))
+    faint_ends = max(first[0], first[-1]) < first.mean() / 4
+    even = (sums.min() > sums.mean() / 4 > 0 for sums in others if len(sums) >= FEWEST_TO_JUDGE)
+    return bool(faint_ends and any(even))
+
+
+def scan(
+    projections: Dataset,
+    geometry: GeometryOptions,
+    physics: PhysicsOptions,
+    axes: str | None = None,
+) -> Scan:
+    """An option overrides the header, which overrides the default."""
+    views, slices, bins = projections.values.shape
+    if geometry.slice is not None and not 0 <= geometry.slice < slices:
+        raise InputError(f"there is no slice {geometry.slice}: choose from 0 to {slices - 1}")
+    chosen = 0 if slices == 1 else geometry.slice
+    given = _known(geometry, FROM_HEADER) | _known(physics, ("radius", "modality"))
+    header = replace(projections.header, **given)
+    extras = {name: _per_bin(text, axes) for name, text in _known(physics, PER_BIN).items()}
+    if physics.attenuation:
+        extras["attenuation"] = attenuation = files.read(physics.attenuation)
+        check_attenuation_scale(attenuation.values)
+        if geometry.pixel_size is None:
+            header = replace(header, pixel_size=_shared_pixel_size(header, attenuation.header))
+        if chosen is None and attenuation.values.ndim == 2:
+            header = header.noting("the attenuation map has one slice, which stands for them all")
+    if (physics.attenuation or physics.blur) and header.pixel_size is None:
+        raise InputError("attenuation and blur need the pixel size: add --pixel-size MM")
+
+    size = bins if geometry.size is None else geometry.size
+    layout = Geometry(size, views, bins, **_known(header, FROM_HEADER))
+    camera = ParallelBeam(layout, None, _blur(physics.blur, header), header.modality or "spect")
+    volume = Volume(camera, projections.values, **{k: extra.values for k, extra in extras.items()})
+    for extra in extras.values():
+        header = header.noting(*extra.header.notes)
+    settings = {
+        **asdict(layout),
+        "slices": slices,
+        "slice": geometry.slice,
+        "slice_spacing": header.slice_spacing,
+        **vars(physics),
+        **{name: float(extra.values) for name, extra in extras.items() if not extra.values.ndim},
+        "blur": camera.blur and [camera.blur.fwhm, camera.blur.slope],
+        "radius": header.radius,
+        "modality": camera.modality,
+    }
+    return Scan(volume, chosen, replace(header, **_known(layout, FROM_HEADER)), settings)
+
+
+def blank(views: int, slices: int, bins: int, header: Header) -> Dataset:
+    """Counts of 1, which take no memory, for a command that has no projections."""
+    if min(views, slices, bins) < 1 or views * slices * bins > MAX_VALUES:
+        raise InputError(
+            f"{views:,} views x {slices:,} slices x {bins:,} bins: give at least 1 of each, and "
+            f"at most {MAX_VALUES:,} values in all"
+        )
+    return Dataset(np.broadcast_to(1.0, (views, slices, bins)), header)
+
+
+def stand_in(scan: Scan, attenuated: bool) -> Volume:
+    """As many slices as were asked for, which cost what the real ones would."""
+    volume, camera = scan.volume, scan.volume.camera
+    wanted = slice(None if scan.chosen is None else 1)
+    attenuation = None
+    if attenuated or volume.attenuation is not None:
+        attenuation = np.full(camera.image_shape, WATER)
+        layout = replace(camera.geometry, pixel_size=camera.geometry.pixel_size or 1)
+        camera = replace(camera, geometry=layout)
+    per_bin = (volume.counts, volume.background, volume.efficiency)
+    counts, *rest = (values[:, wanted] if values.ndim else values for values in per_bin)
+    return Volume(camera, counts, attenuation, *rest)
+
+
+def _known(source: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(source, name)) is not None}
+
+
+def _per_bin(text: str | float | Path, axes: str | None) -> Dataset:
+    """A number, or a file. One with as many axes as the counts has them in the same order."""
+    try:
+        return Dataset(np.array(float(str(text))))
+    except ValueError:
+        dataset = files.read_projections(str(text))
+    if axes and dataset.values.squeeze().ndim == len(axes.split(",")):
+        return files.read_projections(str(text), axes=axes)
+    return dataset
+
+
+def _shared_pixel_size(data: Header, attenuation: Header) -> float | None:
+    ours, its = data.pixel_size, attenuation.pixel_size
+    if ours and its and not math.isclose(ours, its, rel_tol=0.01):
+        raise InputError(
+            f"the attenuation map has pixels of {its:g} mm, and the data, of {ours:g} mm: "
+            "resample the map or, if its header is wrong, add --pixel-size"
+        )
+    return ours or its
+
+
+def _blur(text: str | tuple[float, float] | None, header: Header) -> Blur | None:
+    if text is None:
+        return None
+    try:
+        fwhm, slope = map(float, text.split(",") if isinstance(text, str) else text)
+    except ValueError:
+        raise InputError(f"--blur is FWHM_MM,SLOPE, such as 4,0.05, and not {text!r}") from None
+    if header.radius is None and slope:
+        raise InputError("a blur that grows needs the camera's distance: add --radius MM")
+    return Blur(fwhm, slope, 1 if header.radius is None else header.radius)
+
+
+def method(options: MethodOptions) -> Method:
+    given = _known(options, vars(options))
+    if options.initial:
+        given["initial"] = files.read(options.initial).values
+    return Method(**given)
