@@ -1,74 +1,146 @@
-"""How to estimate an image: the settings that both solvers follow, and what each one offers."""
+"""How to estimate an image: the settings that both solvers follow.
+
+Each is declared here once. The command line and scenario files take its type, range and help.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any, Literal, Protocol, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dapsim.algorithms.penalties import PENALTIES, Penalty, WeightedPenalty
-from dapsim.algorithms.problem import Image
 from dapsim.errors import InputError
 from dapsim.settings import unknown
-
-Anneal = Literal["deterministic", "quench", "simulated"]
-Boundary = Literal["free", "periodic"]
-Schedule = Literal["shared", "per-color"]
 
 WEAK_PENALTIES = ("weak-membrane", "weak-plate")
 PENALTY_NAMES = ("none", *PENALTIES, *WEAK_PENALTIES)
 PRECISIONS = (16, 24, 32, 64)
 MAX_ITERATIONS = 10**6
+
 FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a result when near it
 LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a setting means, and the values that it takes besides None."""
+
+    help: str
+    metavar: str | None = None
+    otherwise: str | None = None  # what None stands for
+    among: tuple[Any, ...] = ()
+    whole: tuple[int, float] | None = None  # the least and the most
+    above: float | None = None
+    least: float | None = None
+    topic: str = "Method"
+
+    def checked(self, name: str, value: Any) -> Any:
+        if value is None or isinstance(value, Penalty):
+            return value
+        if self.among and value not in self.among:
+            if isinstance(self.among[0], str):
+                raise InputError(unknown(name, str(value), self.among))
+            raise InputError(f"{name} is {_either(self.among)}, not {value!r}")
+        if self.whole:
+            least, most = self.whole
+            if not (isinstance(value, Integral) and least <= int(value) <= most):
+                span = f", {least} or more" if most == math.inf else f" from {least} to {most:,}"
+                raise InputError(f"{name} is a whole number{span}, not {value!r}")
+        if self.above is None and self.least is None:
+            return value
+        number = float(value) if isinstance(value, Real) else math.nan
+        if not ((self.above or self.least or 0) <= number < math.inf and number != self.above):
+            bound = f"above {self.above}" if self.least is None else f"{self.least} or more"
+            raise InputError(f"{name} is a finite number, {bound}, not {value!r}")
+        return number
+
+
+def _either(choices: tuple[Any, ...]) -> str:
+    return f"{', '.join(map(str, choices[:-1]))} or {choices[-1]}"
+
+
+def _annealing(help: str, **values: Any) -> Setting:
+    return Setting(help, topic="Annealing", **values)
+
+
+PENALTY = Setting(f"{_either(PENALTY_NAMES)}.", "NAME", among=PENALTY_NAMES)
+WEIGHT = Setting("The penalty's weight.", otherwise="chosen from the data", least=0)
+PRECISION = Setting(f"The array's float length: {_either(PRECISIONS)}.", "BITS", among=PRECISIONS)
+ITERATIONS = Setting("Run exactly this many.", "N", "until converged", whole=(1, MAX_ITERATIONS))
+
+SolverName = Literal["array", "reference"]
+
+Weight = Annotated[float | None, WEIGHT]
+Delta = Annotated[
+    float | None, Setting("The step that huber and log-cosh treat as an edge.", above=0)
+]
+Boundary = Annotated[
+    Literal["free", "periodic"], Setting("Whether the penalty wraps round the image's edges.")
+]
+Iterations = Annotated[int | None, ITERATIONS]
+Tolerance = Annotated[
+    float, Setting("Converged: an iteration gains under this share of the objective.", least=0)
+]
+Subsets = Annotated[int, Setting("Ordered subsets of the views.", "N", whole=(1, 1024))]
+Schedule = Annotated[
+    Literal["shared", "per-color"], Setting("One E-step for all colours, or one for each.")
+]
+Precision = Annotated[int, PRECISION]
+BreakCost = Annotated[float | None, _annealing("What a weak penalty pays for an edge.", above=0)]
+Anneal = Annotated[
+    Literal["deterministic", "quench", "simulated"],
+    _annealing("deterministic, quench or simulated.", metavar="HOW"),
+]
+BetaStart = Annotated[float | None, _annealing("The first inverse temperature.", above=0)]
+BetaEnd = Annotated[float | None, _annealing("The last.", above=0)]
+BetaFactor = Annotated[float, _annealing("The ratio of each to the one before.", above=1)]
+BetaTolerance = Annotated[
+    float,
+    _annealing("Beta moves on when the energy falls by this share of the deviance.", above=0),
+]
+Seed = Annotated[int, _annealing("For simulated annealing.", whole=(0, math.inf))]
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
     """The settings of an estimate. What is left as None is chosen from the data."""
 
-    penalty: str | Penalty | None = None
-    weight: float | None = None
+    penalty: Annotated[str | Penalty | None, PENALTY] = None
+    weight: Weight = None
     _: KW_ONLY
-    delta: float | None = None  # the step that counts as an edge
+    delta: Delta = None
     boundary: Boundary = "free"
-    iterations: int | None = None  # exactly so many; None runs until converged
-    tolerance: float = 1e-6  # converged: an iteration gains less than this share of the objective
-    subsets: int = 1
-    schedule: Schedule = "shared"  # one E-step for all colours, or one for each
+    iterations: Iterations = None
+    tolerance: Tolerance = 1e-6
+    subsets: Subsets = 1
+    schedule: Schedule = "shared"
     initial: ArrayLike | None = None
-    precision: int = 32
-    break_cost: float | None = None
+    precision: Precision = 32
+    break_cost: BreakCost = None
     anneal: Anneal = "deterministic"
-    beta_start: float | None = None
-    beta_end: float | None = None
-    beta_factor: float = 2.0
-    beta_tolerance: float = 2e-3  # of the deviance: a smaller fall in energy ends a temperature
-    seed: int = 0
+    beta_start: BetaStart = None
+    beta_end: BetaEnd = None
+    beta_factor: BetaFactor = 2.0
+    beta_tolerance: BetaTolerance = 2e-3
+    seed: Seed = 0
     notes: tuple[str, ...] = ()  # what was chosen and why, and any warning
 
     def __post_init__(self) -> None:
         if not isinstance(self.penalty, str | Penalty | None):
             raise InputError("a penalty is a name or a Penalty: wrap a function as Penalty(h)")
-        if isinstance(self.penalty, str):
-            _check_word("penalty", self.penalty, PENALTY_NAMES)
-        for name, words in (("boundary", Boundary), ("schedule", Schedule), ("anneal", Anneal)):
-            _check_word(name, getattr(self, name), get_args(words))
-        if self.precision not in PRECISIONS:
-            raise InputError(f"precision is 16, 24, 32 or 64 bits, not {self.precision!r}")
-        for name in ("weight", "tolerance", "delta", "break_cost", "beta_start", "beta_end"):
-            if (value := getattr(self, name)) is not None:
-                _check_real(name, value, allow_zero=name in ("weight", "tolerance"))
-                object.__setattr__(self, name, float(value))
-        for name, most in (("iterations", MAX_ITERATIONS), ("subsets", 1024)):
+        for name, (kind, setting) in SETTINGS.items():
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= most):
-                raise InputError(f"{name} is a whole number from 1 to {most:,}, not {value!r}")
+            if value is None and (default := getattr(Method, name)) is not None:
+                value = default
+            if get_origin(kind) is Literal:
+                setting = replace(setting, among=get_args(kind))
+            object.__setattr__(self, name, setting.checked(name, value))
         if self.penalty == "none" and self.weight:
             raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")
         if self.delta and not (self.roughness and self.roughness.takes_delta):
@@ -78,11 +150,6 @@ class Method:
         self._check_annealing()
 
     def _check_annealing(self) -> None:
-        _check_real("beta_tolerance", self.beta_tolerance, allow_zero=False)
-        if not (isinstance(self.beta_factor, Real) and 1 < self.beta_factor < math.inf):
-            raise InputError(f"beta_factor is a finite number above 1, not {self.beta_factor!r}")
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise InputError(f"the seed is a whole number, 0 or more, not {self.seed!r}")
         if self.beta_start and self.beta_end and self.beta_start > self.beta_end:
             raise InputError("beta rises as the image cools: give a beta_start below beta_end")
         if self.anneal == "simulated" and self.subsets > 1:
@@ -142,25 +209,8 @@ class Method:
         return {name: value for name, value in values.items() if value is not None}
 
 
-def _check_word(what: str, word: str, known: tuple[str, ...]) -> None:
-    if word not in known:
-        raise InputError(unknown(what, str(word), known))
-
-
-def _check_real(name: str, value: Any, allow_zero: bool) -> None:
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf and (value or allow_zero)):
-        least = "0 or more" if allow_zero else "above 0"
-        raise InputError(f"{name} is a finite number, {least}, not {value!r}")
-
-
-class Solver(Protocol):
-    """An estimate in progress, on the array or in the reference."""
-
-    def step(self, *controls: Any) -> float:
-        """Do one iteration, and give the new image's objective."""
-
-    def image(self) -> Image:
-        """The latest image, at no cost to the machine."""
-
-    def finish(self) -> dict[str, Any]:
-        """Read back the image, and give it with any other fields of the `Result`."""
+SETTINGS: dict[str, tuple[Any, Setting]] = {
+    name: (hint.__origin__, *hint.__metadata__)
+    for name, hint in get_type_hints(Method, include_extras=True).items()
+    if get_origin(hint) is Annotated
+}

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Literal
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,8 @@ import dapsim as dap
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 
-StopReason = Literal["converged", "iterations", "limit", "callback", "interrupted"]
+# From the best ending to the worst.
+StopReason = Literal["converged", "iterations", "callback", "limit", "interrupted"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +61,26 @@ class Result:
 
     def _repr_html_(self) -> str:
         return dap.display.html("result", self.image, self.facts, self.ledger)
+
+
+def side_by_side(parts: Sequence[Result]) -> Result:
+    """The slices or tiles of one problem as one run, with the first one's image.
+
+    Costs and objectives add, each part keeping its last objective once it is done. The ending and
+    the cross-check are the worst part's.
+    """
+
+    def joined(name: str, join: Callable[[Any, Any], Any] = operator.add) -> Any:
+        values = [value for part in parts if (value := getattr(part, name)) is not None]
+        return functools.reduce(join, values) if values else None
+
+    longest = max(part.iterations for part in parts)
+    held = [np.pad(p.objective, (0, longest - p.iterations), "edge") for p in parts if p.iterations]
+    return replace(
+        parts[0],
+        **{name: joined(name) for name in ("ledger", "cycles_per_iteration", "energy")},
+        objective=sum(held, np.zeros(longest)),
+        stop_reason=max((part.stop_reason for part in parts), key=get_args(StopReason).index),
+        check_error=joined("check_error", max),
+        betas=None,
+    )

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Protocol, get_args
 
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.method import Method, Solver
+from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.result import Result, StopReason
 from dapsim.errors import InputError
@@ -21,10 +23,22 @@ ITERATION_LIMIT = 10_000
 WINDOW = 10  # iterations over which gains are averaged, so that rounding cannot end a run
 ROUNDING = 8  # units in the last place, by which a still image keeps moving
 
-SolverName = Literal["array", "reference"]
 Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
 Plan = Callable[[Any, Sequence[float]], Iterator[Controls]]
 """Given the solver and its growing list of objectives, yields controls until converged."""
+
+
+class Solver(Protocol):
+    """An estimate in progress, on the array or in the reference."""
+
+    def step(self, *controls: Any) -> float:
+        """Do one iteration, and give the new image's objective."""
+
+    def image(self) -> Image:
+        """The latest image, at no cost to the machine."""
+
+    def finish(self) -> dict[str, Any]:
+        """Read back the image, and give it with any other fields of the `Result`."""
 
 
 @dataclass(slots=True)
@@ -84,6 +98,26 @@ class Solvers:
         return plan
 
 
+_partial_allowed = ContextVar("partial_allowed", default=True)
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Let Ctrl-C pass through the solvers, where half a run would spoil a comparison."""
+    token = _partial_allowed.set(False)
+    try:
+        yield
+    finally:
+        _partial_allowed.reset(token)
+
+
+def interruption() -> StopReason:
+    """For the handler of a KeyboardInterrupt, which goes on up unless partial work is wanted."""
+    if not _partial_allowed.get():
+        raise KeyboardInterrupt from None
+    return "interrupted"
+
+
 def has_settled(objective: Sequence[float], tolerance: float) -> bool:
     """Whether the latest iterations gained, on average, under `tolerance` of the objective."""
     if len(objective) <= WINDOW:
@@ -138,7 +172,7 @@ def iterate(
                 reason = "iterations" if method.iterations else "limit"
                 break
     except KeyboardInterrupt:
-        reason = "interrupted"
+        reason = interruption()
 
     if reason == "limit":
         note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
@@ -168,7 +202,7 @@ def _checked(result: Result, start: Callable[[], Solver], history: Sequence[Cont
         for controls in history:
             other.step(*controls)
     except KeyboardInterrupt:
-        return replace(result, stop_reason="interrupted")
+        return replace(result, stop_reason=interruption())
     return replace(result, check_error=relative_error(result.image, other.image()))
 
 

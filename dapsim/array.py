@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -101,6 +102,21 @@ class _Prepared:
         return self._billed[1]
 
 
+class Setup(NamedTuple):
+    """The arguments of an `Array`."""
+
+    machine: str | Path | Machine
+    mapping: Mapping
+    engine: EngineName
+    threads: int | None
+
+
+# Sees each array that is made in this context, and may change its set-up: how scripts are profiled.
+on_new_array: ContextVar[Callable[[Array, Setup], Setup] | None] = ContextVar(
+    "on_new_array", default=None
+)
+
+
 class Array:
     """One machine, with its local memory and its ledger. Use it from one thread at a time.
 
@@ -116,13 +132,16 @@ class Array:
         engine: EngineName = "fast",
         threads: int | None = None,
     ) -> None:
-        for word, choices in ((mapping, get_args(Mapping)), (engine, get_args(EngineName))):
-            if word not in choices:
-                raise InputError(f"{word!r} is not one of {', '.join(choices)}")
-        self.machine = load_machine(machine)
-        self.mapping = mapping
-        self.engine = engine
-        self._engine = self._start_engine(threads)
+        setup = Setup(machine, mapping, engine, threads)
+        if adjust := on_new_array.get():
+            setup = adjust(self, setup)
+        for word, kind in ((setup.mapping, Mapping), (setup.engine, EngineName)):
+            if word not in get_args(kind):
+                raise InputError(f"{word!r} is not one of {', '.join(get_args(kind))}")
+        self.machine = load_machine(setup.machine)
+        self.mapping = setup.mapping
+        self.engine = setup.engine
+        self._engine = self._start_engine(setup.threads)
         self._prepared: dict[Any, _Prepared] = {}
         self._transfers: Counter[tuple[str, _Label, tuple[str, int]]] = Counter()
         self._held: Counter[str] = Counter()

@@ -13,12 +13,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin
 
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 import dapsim as dap
+from dapsim.algorithms.method import Method, Precision, Seed, Setting
+from dapsim.algorithms.solve import all_or_nothing
 from dapsim.array import EngineName
 from dapsim.errors import InputError
 from dapsim.machine import Mapping as Layout
@@ -61,6 +63,14 @@ class Base(BaseModel):
             return (value,)
         return value
 
+    @field_validator("*")
+    @classmethod
+    def _in_range(cls, value: Any, info: ValidationInfo) -> Any:
+        for setting in cls.model_fields[str(info.field_name)].metadata:
+            if isinstance(setting, Setting):
+                setting.checked("it", value)
+        return value
+
     @property
     def in_force(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -79,8 +89,8 @@ class Base(BaseModel):
 class Common(Base):
     """What every kind of experiment takes."""
 
-    precision: Literal[16, 24, 32, 64] = 32
-    seed: int = Field(0, ge=0)
+    precision: Precision = Method.precision
+    seed: Seed = Method.seed
 
 
 def regrid(original: dap.Machine, grid: str) -> dap.Machine:
@@ -124,6 +134,7 @@ class Scenario:
     experiment: str
     settings: Base
 
+    @all_or_nothing()
     def run(self) -> Outcome:
         outcome: Outcome = _module(self.experiment).run(self.settings)
         return outcome

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from dapsim.algorithms.em.reconstruct import reconstruct
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import Iterations, Method, SolverName, Subsets, Weight
 from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
-from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import Callback
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.film import Film, Recording
@@ -22,10 +21,10 @@ class Estimation(Common):
     """An experiment that solves for an image."""
 
     engine: Literal["fast", "bits"] = "fast"
-    solver: Literal["array", "reference"] = "array"
+    solver: SolverName = "array"
     check: bool = False  # run both solvers and compare
-    weight: float | None = Field(None, ge=0)  # by default, chosen from the data
-    iterations: int | None = Field(None, ge=1)  # by default, until converged
+    weight: Weight = None
+    iterations: Iterations = None
 
     def method(self, **changes: Any) -> Method:
         """These settings as a method, with `changes`. The penalty "none" takes no weight."""
@@ -47,14 +46,7 @@ class Estimation(Common):
             check=self.check,
             callback=film,
         )
-        return Recording(whole(result), film.frames)
-
-
-def whole(result: Result) -> Result:
-    """Pass on a Ctrl-C that a solver caught: half a run would spoil a comparison."""
-    if result.stop_reason == "interrupted":
-        raise KeyboardInterrupt
-    return result
+        return Recording(result, film.frames)
 
 
 class Scan(Base):
@@ -86,7 +78,7 @@ class Tomography(Estimation, Scan):
 
     counts: float | None = Field(None, gt=0)  # in all; by default, the phantom's own scale
     background: float = Field(0, ge=0, lt=1)  # its share of the counts
-    subsets: int = Field(1, ge=1)
+    subsets: Subsets = Method.subsets
 
     def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
         """The true image, and a noisy scan of it."""

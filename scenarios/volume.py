@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,17 +17,15 @@ import dapsim as dap
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.likelihood import Tables
 from dapsim.algorithms.em.reconstruct import MAX_DECADES, reconstruct
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
-from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import SolverName, Step
+from dapsim.algorithms.result import Result, side_by_side
+from dapsim.algorithms.solve import Step
 from dapsim.machine import Mapping
 from dapsim.scenarios import host
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides
 
 MAX_WORKERS = 8  # each holds its own tables
-COSTS = ("ledger", "cycles_per_iteration")
-STOP_REASONS = ("interrupted", "limit", "callback", "iterations", "converged")  # gravest first
 
 
 class Volume(Sequence[Problem]):
@@ -201,8 +198,8 @@ def estimate_volume(
     first, *later = (
         reconstruct(problem, method, array=array, tables=tables) for problem in volume[:2]
     )
-    parts = [first, *later * (len(volume) - 1)]
-    return replace(first, **{name: _join(parts, name) for name in COSTS})
+    whole = side_by_side([first, *later * (len(volume) - 1)])
+    return replace(first, ledger=whole.ledger, cycles_per_iteration=whole.cycles_per_iteration)
 
 
 def _run(work: Callable[[], None], workers: int, stop: threading.Event) -> None:
@@ -221,11 +218,6 @@ def _run(work: Callable[[], None], workers: int, stop: threading.Event) -> None:
         future.result()
 
 
-def _join(parts: list[Result], name: str, join: Callable[[Any, Any], Any] = operator.add) -> Any:
-    values = [value for part in parts if (value := getattr(part, name)) is not None]
-    return functools.reduce(join, values) if values else None
-
-
 def _whole(results: dict[int, Result], shape: tuple[int, ...]) -> Result:
     if not results:
         raise KeyboardInterrupt
@@ -239,17 +231,5 @@ def _whole(results: dict[int, Result], shape: tuple[int, ...]) -> Result:
             values[k] = getattr(result, name)
         return values
 
-    longest = max(part.iterations for part in parts)
-    held = [np.pad(p.objective, (0, longest - p.iterations), "edge") for p in parts if p.iterations]
-    reasons = {part.stop_reason for part in parts}
-    if len(parts) < shape[0]:
-        reasons.add("interrupted")
-    return replace(
-        parts[0],
-        **{name: stacked(name) for name in ("image", "lines")},
-        **{name: _join(parts, name) for name in (*COSTS, "energy")},
-        objective=sum(held, np.zeros(longest)),
-        stop_reason=min(reasons, key=STOP_REASONS.index),
-        check_error=_join(parts, "check_error", max),
-        betas=None,
-    )
+    whole = replace(side_by_side(parts), image=stacked("image"), lines=stacked("lines"))
+    return whole if len(parts) == shape[0] else replace(whole, stop_reason="interrupted")

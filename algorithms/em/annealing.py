@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dapsim.algorithms.method import Method, Solver
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties.weak_terms import Term
 from dapsim.algorithms.problem import Image
-from dapsim.algorithms.solve import Controls, Plan
+from dapsim.algorithms.solve import Controls, Plan, Solver
 from dapsim.errors import InputError
 
 FEWEST = 5  # iterations at a temperature, as in Lee's runs: lines need a few to start breaking

@@ -17,12 +17,12 @@ from dapsim.algorithms.constraints import DEPENDENT, GROWTH, HALVINGS, INERTIA, 
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.gem import Gem, first_ratio
 from dapsim.algorithms.em.likelihood import Emission
-from dapsim.algorithms.method import FLOOR, Method, Solver
+from dapsim.algorithms.method import FLOOR, Method, SolverName
 from dapsim.algorithms.penalties.convexity import check_convexity
 from dapsim.algorithms.penalties.m_steps import Roughness, load_roughness
 from dapsim.algorithms.problem import Floats, Problem, checked_image, nonnegative
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import Callback, SolverName, Solvers
+from dapsim.algorithms.solve import Callback, Solver, Solvers
 
 MAX_VIOLATION = 1e-4
 SPAN = 2.0**-7

@@ -10,10 +10,10 @@ import numpy as np
 
 import dapsim as dap
 from dapsim.algorithms.em.reconstruct import reconstruct
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import Image, Problem
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import SolverName, Step
+from dapsim.algorithms.solve import Step, all_or_nothing
 
 MAX_PIXELS = 4096  # eq. 32 is a dense matrix with a row for each
 MAX_ITERATIONS = 100_000
@@ -66,6 +66,7 @@ def convergence_rate(
     return Convergence(rho, measured, first)
 
 
+@all_or_nothing()
 def _to_the_limit(
     problem: Problem, method: Method, array: dap.Array, solver: SolverName
 ) -> tuple[Result, list[float]]:
@@ -81,8 +82,6 @@ def _to_the_limit(
         return bool(steps[-1] <= STILL * np.linalg.norm(images[1]))
 
     result = reconstruct(problem, method, array=array, solver=solver, callback=watch)
-    if result.stop_reason == "interrupted":
-        raise KeyboardInterrupt
     if result.stop_reason != "callback":
         raise dap.InputError(
             f"GEM is still moving after {method.iterations:,} iterations, so its factor may be 1: "

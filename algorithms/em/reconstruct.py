@@ -13,12 +13,12 @@ from dapsim.algorithms.em.annealing import Annealer, annealing_plan
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.gem import Gem
 from dapsim.algorithms.em.likelihood import Tables, image_dtype
-from dapsim.algorithms.method import Method, Solver
+from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.penalties.line_process import load_weak
 from dapsim.algorithms.penalties.m_steps import load_roughness
 from dapsim.algorithms.problem import Problem, System, checked_image, nonnegative
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import Callback, SolverName, Solvers, steady_plan
+from dapsim.algorithms.solve import Callback, Solver, Solvers, steady_plan
 
 MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
 

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import dapsim as dap
-from dapsim.algorithms.method import Boundary, Method, Solver
+from dapsim.algorithms.method import Boundary, Iterations, Method, Precision, SolverName, Weight
 from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.radar import tiles
 from dapsim.algorithms.radar.default_weight import least_risk, sample
 from dapsim.algorithms.radar.updates import ArrayChip
 from dapsim.algorithms.radar_problem import CONTRAST, DIVERGENCE, RADAR_PENALTIES, Chip
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import Callback, SolverName, Solvers
+from dapsim.algorithms.solve import Callback, Solver, Solvers, all_or_nothing
 from dapsim.algorithms.speckle import (
     FAINTEST,
     Speckle,
@@ -56,11 +56,11 @@ def denoise(
     no_data: float | None = None,
     noise_floor: float = 0.0,
     penalty: str | None = None,
-    weight: float | None = None,
-    boundary: Boundary = "free",
-    iterations: int | None = None,
+    weight: Weight = None,
+    boundary: Boundary = Method.boundary,
+    iterations: Iterations = None,
     tolerance: float = TOLERANCE,
-    precision: int = 32,
+    precision: Precision = Method.precision,
     array: dap.Array | None = None,
     solver: SolverName = "array",
     check: bool = False,
@@ -176,6 +176,7 @@ def _solve(
     return solvers.run(partial(ArrayChip, chip, method), in_reference, method, plan, callback)
 
 
+@all_or_nothing()
 def _default_weight(
     z: Floats, noise_floor: float, speckle: Speckle, method: Method, solvers: Solvers
 ) -> float:
@@ -184,10 +185,7 @@ def _default_weight(
 
     def trial(z: Floats, weight: float, iterations: int | None) -> Result:
         rough = replace(method, weight=weight, iterations=iterations, tolerance=TRIAL_TOLERANCE)
-        result = _solve(replace(solvers, check=False), rough, noise_floor, z)
-        if result.stop_reason == "interrupted":
-            raise KeyboardInterrupt
-        return result
+        return _solve(replace(solvers, check=False), rough, noise_floor, z)
 
     first = (2 + sum(speckle.correlation)) / speckle.looks**0.5  # near the best for most scenes
     return least_risk(z, noise_floor, speckle, trial, _LADDERS[method.roughness or CONTRAST], first)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
 from dapsim.algorithms.problem import Floats
-from dapsim.algorithms.result import Result, StopReason
-from dapsim.algorithms.solve import Callback, Step
+from dapsim.algorithms.result import Result, side_by_side
+from dapsim.algorithms.solve import Callback, Step, interruption
 
 SIDE = 768  # pixels, or a few more: a tile of 32- or 64-bit words fits a DAP 510
 MARGIN = 32  # of a tile, whose estimate gives way to the next tile's
@@ -68,20 +68,5 @@ def by_tiles(
     except KeyboardInterrupt:  # between one tile's iterations and the next's
         if not results:
             raise
-        results[-1] = replace(results[-1], stop_reason="interrupted")
-    return _together(results)
-
-
-def _together(results: Sequence[Result]) -> Result:
-    """The tiles as if they had run side by side, each keeping its last objective once done."""
-    longest = max(result.iterations for result in results)
-    started = [result.objective for result in results if result.iterations]
-    objective = sum((np.pad(o, (0, longest - len(o)), "edge") for o in started), np.zeros(longest))
-    errors = [result.check_error for result in results if result.check_error is not None]
-    return replace(
-        results[-1],
-        objective=objective,
-        stop_reason=max((r.stop_reason for r in results), key=get_args(StopReason).index),
-        cycles_per_iteration=sum(result.cycles_per_iteration or 0 for result in results) or None,
-        check_error=max(errors, default=None),
-    )
+        results[-1] = replace(results[-1], stop_reason=interruption())
+    return side_by_side(results)

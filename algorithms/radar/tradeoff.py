@@ -12,6 +12,7 @@ from dapsim.algorithms.problem import Floats, nonnegative
 from dapsim.algorithms.radar.denoise import denoise
 from dapsim.algorithms.radar_problem import DIVERGENCE
 from dapsim.algorithms.reference.roughness import Roughness
+from dapsim.algorithms.solve import all_or_nothing
 from dapsim.algorithms.speckle import FAINTEST, typical
 
 
@@ -34,6 +35,7 @@ class Curve(NamedTuple):
         return int(np.argmax(self.likelihood * run - self.roughness * rise))
 
 
+@all_or_nothing()
 def tradeoff(image: ArrayLike, weights: ArrayLike, **options: Any) -> Curve:
     """Solve at each weight, with any other `options` of `denoise`."""
     ladder = np.unique(nonnegative("the weights", weights))
@@ -46,8 +48,6 @@ def tradeoff(image: ArrayLike, weights: ArrayLike, **options: Any) -> Curve:
     points = []
     for weight in ladder:
         result = denoise(image, weight=weight, **options)
-        if result.stop_reason == "interrupted":
-            raise KeyboardInterrupt
         z, valid = result.intensity, ~np.isnan(result.image)
         x = np.maximum(result.image, FAINTEST * typical(z))
         mean = x + result.noise_floor

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
-from dapsim.algorithms.method import Anneal, Boundary, Method
+from dapsim.algorithms.method import (
+    Anneal,
+    BetaEnd,
+    BetaFactor,
+    BetaStart,
+    BetaTolerance,
+    Boundary,
+    BreakCost,
+    Method,
+    Weight,
+)
 from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.result import Result
 from dapsim.scenarios.scenario import Row
@@ -20,13 +30,13 @@ if TYPE_CHECKING:
 class WeakTomography(Tomography):
     """What is left as None is chosen as `reconstruct` chooses it."""
 
-    weight: float | None = Field(None, gt=0)
-    break_cost: float | None = Field(None, gt=0)
-    boundary: Boundary = "free"
-    beta_start: float | None = Field(None, gt=0)
-    beta_end: float | None = Field(None, gt=0)
-    beta_factor: float = Field(Method.beta_factor, gt=1)
-    beta_tolerance: float = Field(Method.beta_tolerance, gt=0)
+    weight: Weight = Field(None, gt=0)
+    break_cost: BreakCost = None
+    boundary: Boundary = Method.boundary
+    beta_start: BetaStart = None
+    beta_end: BetaEnd = None
+    beta_factor: BetaFactor = Method.beta_factor
+    beta_tolerance: BetaTolerance = Method.beta_tolerance
 
     def weak(self, penalty: str, anneal: Anneal = "deterministic") -> Method:
         own = self.model_dump(include=set(WeakTomography.__annotations__))

@@ -13,18 +13,21 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.reconstruct import reconstruct
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import (
+    ITERATIONS,
+    Method,
+)
 from dapsim.algorithms.problem import Floats, Image, Problem
 from dapsim.algorithms.solve import Step
 from dapsim.scenarios.scenario import Outcome, Row
-from dapsim.scenarios.simulation import Tomography, whole
+from dapsim.scenarios.simulation import Tomography
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +39,7 @@ class Settings(Tomography):
     realizations: int = Field(16, ge=2, le=100_000)
     penalties: tuple[str, ...] = Field(("none", "divergence"), min_length=1, max_length=16)
     factors: tuple[PositiveFloat, ...] = Field((1.0,), min_length=1, max_length=256)
-    iterations: int = Field(80, ge=1)
+    iterations: Annotated[int, ITERATIONS] = 80
 
     def scan(self, realization: int) -> tuple[Floats, Problem]:
         """Scenarios with different seeds share no scan."""
@@ -90,7 +93,7 @@ def run(settings: Settings) -> Outcome:
     for realization in range(settings.realizations):
         _, problem = settings.scan(realization)
         for (penalty, factor), method in methods.items():
-            result = whole(solve(problem, method, callback=None if factor else stop_early))
+            result = solve(problem, method, callback=None if factor else stop_early)
             if factor:
                 moments[Case(penalty, factor, last)].add(result.image)
 

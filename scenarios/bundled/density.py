@@ -15,7 +15,7 @@ from dapsim.algorithms.problem import Floats, Identity, Problem
 from dapsim.algorithms.solve import Step, relative_error
 from dapsim.scenarios.film import Recording
 from dapsim.scenarios.scenario import Outcome, Row
-from dapsim.scenarios.simulation import Estimation, whole
+from dapsim.scenarios.simulation import Estimation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,7 +79,7 @@ def run(settings: Settings) -> Outcome:
             check=settings.check,
             callback=partial(_note_even_mass, even_mass[case]),
         )
-        runs[case] = Recording(whole(result))
+        runs[case] = Recording(result)
         rows.append(
             {
                 "case": case,

@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from dapsim.algorithms.method import (
+    PRECISION,
+    Precision,
+)
 from dapsim.algorithms.problem import Floats, Problem
 from dapsim.algorithms.solve import Step, relative_error
 from dapsim.scenarios.film import Recording
@@ -19,9 +23,14 @@ if TYPE_CHECKING:
 
 class Settings(Tomography):
     solver: Literal["array"] = "array"  # the reference has one precision, and no cycles
-    precisions: tuple[Literal[16, 24, 32, 64], ...] = Field((16, 24, 32), min_length=1)
-    precision: Literal[16, 24, 32, 64] = 64
+    precisions: tuple[int, ...] = Field((16, 24, 32), min_length=1)
+    precision: Precision = 64
     penalty: str = "divergence"
+
+    @field_validator("precisions")
+    @classmethod
+    def _offered(cls, precisions: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(PRECISION.checked("each", bits) for bits in precisions)
 
 
 def run(settings: Settings) -> Outcome:

@@ -17,7 +17,7 @@ from dapsim.algorithms.solve import relative_error
 from dapsim.algorithms.speckle import speckled, to_intensity
 from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.scenario import Outcome, Row
-from dapsim.scenarios.simulation import Estimation, whole
+from dapsim.scenarios.simulation import Estimation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,7 +74,7 @@ def run(settings: Settings) -> Outcome:
         result = denoise(
             z, weight=weight, array=array, check=settings.check, callback=film, **options
         )
-        runs[f"weight {weight:g}"] = Recording(whole(result), film.frames, _below_peak)
+        runs[f"weight {weight:g}"] = Recording(result, film.frames, _below_peak)
         [slope] = tradeoff(z, [weight / NEAR, weight * NEAR], array=array, **options).slopes
         rows.append(
             {

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 import dapsim as dap
 from dapsim.algorithms.em.reconstruct import estimate
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import (
+    ITERATIONS,
+    Method,
+    Precision,
+    Subsets,
+)
 from dapsim.machine import Mapping
 from dapsim.profile import Profile
 from dapsim.scenarios.scenario import Outcome, Row, regrid
@@ -25,9 +30,9 @@ class Settings(Scan):
     grids: tuple[str, ...] = Field(("16", "32", "64"), min_length=1, max_length=256)
     mappings: tuple[Mapping, ...] = Field(("crinkle", "sheet"), min_length=1, max_length=2)
     penalty: str = "good"
-    iterations: int = Field(20, ge=1)
-    subsets: int = Field(1, ge=1)
-    precision: Literal[16, 24, 32, 64] = 32
+    iterations: Annotated[int, ITERATIONS] = 20
+    subsets: Subsets = Method.subsets
+    precision: Precision = Method.precision
 
 
 def run(settings: Settings) -> Outcome:

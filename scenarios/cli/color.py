@@ -3,11 +3,15 @@
 import re
 from typing import Annotated, Any
 
+from dapsim.algorithms.method import (
+    Boundary,
+)
 from dapsim.errors import InputError
 from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output
 
 
+@options.flattened
 def color(
     *,
     shape: Annotated[
@@ -21,7 +25,7 @@ def color(
             show_default="one step along each axis",
         ),
     ] = None,
-    boundary: options.Boundary = "free",
+    boundary: Boundary = "free",
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     quiet: options.Quiet = False,

@@ -5,7 +5,14 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dapsim.scenarios.cli.shared import options, terminal
+from dapsim.algorithms.method import (
+    Boundary,
+    Iterations,
+    Method,
+    Precision,
+    Weight,
+)
+from dapsim.scenarios.cli.shared import options
 from dapsim.scenarios.output import Output
 
 
@@ -40,12 +47,10 @@ def denoise(
             show_default="contrast",
         ),
     ] = None,
-    weight: options.Weight = None,
-    boundary: options.Boundary = "free",
-    iterations: options.Iterations = None,
-    precision: Annotated[
-        int, options.method("The array's float length: 24, 32 or 64.", metavar="BITS")
-    ] = 32,
+    weight: Weight = None,
+    boundary: Boundary = "free",
+    iterations: Iterations = None,
+    precision: Precision = Method.precision,
     hardware: options.MachineOptions,
     tradeoff: Annotated[
         bool, options.output("Also draw likelihood against penalty, over weights.", "--tradeoff")
@@ -60,6 +65,7 @@ def denoise(
     By default the weight comes from the data. Ctrl-C keeps the latest image.
     """
     from dapsim.scenarios.cli.shared import radar
+    from dapsim.scenarios.cli.shared.publish import publish
     from dapsim.scenarios.files import check_formats, read
 
     formats = check_formats(format)
@@ -74,11 +80,5 @@ def denoise(
         )  # fmt: skip
         if tradeoff:
             run = radar.with_curve(run, **model, array=hardware.array())
-        with terminal.uninterrupted():
-            settings = {"image": image, **reading, **model, **vars(hardware)}
-            record = radar.write(output, run, settings, formats)
-    if not quiet:
-        terminal.summarize(radar.summary(run) | {"results": output.folder})
-    if run.result.stop_reason == "interrupted":
-        raise KeyboardInterrupt
-    return record
+        settings = {"image": image, **reading, **model, **vars(hardware)}
+        return publish(output, radar.described(run, settings), formats, quiet)

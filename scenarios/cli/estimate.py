@@ -2,6 +2,9 @@
 
 from typing import Annotated, Any
 
+from dapsim.algorithms.method import (
+    Method,
+)
 from dapsim.errors import InputError
 from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys
@@ -20,7 +23,8 @@ def estimate(
         bool, options.physics("Count attenuation, with no map at hand.", "--attenuated")
     ] = False,
     physics: options.PhysicsOptions,
-    method: options.MethodOptions,
+    method: Method,
+    initial: options.Initial = None,
     machine: options.MachineName = "dap510",
     mapping: options.Mapping = "crinkle",
     out: options.Out = None,
@@ -34,7 +38,8 @@ def estimate(
     from dataclasses import replace
 
     from dapsim.profile import Profile
-    from dapsim.scenarios.cli.shared import inputs, tomography
+    from dapsim.scenarios.cli.shared import inputs
+    from dapsim.scenarios.cli.shared.publish import describe
     from dapsim.scenarios.files import Header
     from dapsim.scenarios.volume import estimate_volume
 
@@ -47,7 +52,7 @@ def estimate(
         views, bins = (size if n is None else n for n in (views, bins))
         scan = inputs.scan(inputs.blank(views, slices, bins, Header()), geometry, physics)
         result = estimate_volume(
-            inputs.stand_in(scan, attenuated), inputs.method(method), machine, mapping
+            inputs.stand_in(scan, attenuated), inputs.started(method, initial), machine, mapping
         )
         assert result.ledger
         profile = Profile(result.ledger)
@@ -69,7 +74,7 @@ def estimate(
         terminal.summarize(
             {
                 "geometry": scan.describe(),
-                "method": f"{tomography.describe(shown)}, {result.iterations:,} iterations",
+                "method": f"{describe(shown)}, {result.iterations:,} iterations",
                 **terminal.cost_rows(result.ledger, result.cycles_per_iteration),
                 "by section": ", ".join(shares),
                 "results": output.folder,

@@ -5,6 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from dapsim.algorithms.method import (
+    Method,
+    Precision,
+)
 from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys
 
@@ -21,7 +25,7 @@ def project(
     seed: Annotated[int | None, options.data("Add Poisson noise, from this seed.", min=0)] = None,
     geometry: options.GeometryOptions,
     physics: options.PhysicsOptions,
-    precision: options.Precision = 32,
+    precision: Precision = Method.precision,
     hardware: options.MachineOptions,
     out: options.Out = None,
     format: options.Formats = None,

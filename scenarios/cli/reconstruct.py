@@ -5,7 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from dapsim.scenarios.cli.shared import options, terminal
+from dapsim.algorithms.method import (
+    Method,
+)
+from dapsim.scenarios.cli.shared import options
 from dapsim.scenarios.output import Output
 
 
@@ -18,7 +21,8 @@ def reconstruct(
     data: options.DataOptions,
     geometry: options.GeometryOptions,
     physics: options.PhysicsOptions,
-    method: options.MethodOptions,
+    method: Method,
+    initial: options.Initial = None,
     hardware: options.MachineOptions,
     out: options.Out = None,
     format: options.Formats = None,
@@ -30,18 +34,13 @@ def reconstruct(
     A header supplies the geometry, and an option overrides it. Ctrl-C keeps the latest image.
     """
     from dapsim.scenarios.cli.shared import inputs, tomography
+    from dapsim.scenarios.cli.shared.publish import publish
     from dapsim.scenarios.files import check_formats
 
     formats = check_formats(format)
     with Output(out, "reconstruct", overwrite) as output:
         scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics, data.axes)
-        solved = tomography.solve(scan, inputs.method(method), hardware, quiet)
-        with terminal.uninterrupted():
-            given = {"sinogram": sinogram, **vars(data), "initial": method.initial}
-            settings = given | scan.settings | solved.result.method.settings() | vars(hardware)
-            record = tomography.write(output, scan, solved, settings, formats)
-    if not quiet:
-        terminal.summarize(tomography.summary(scan, solved) | {"results": output.folder})
-    if solved.result.stop_reason == "interrupted":
-        raise KeyboardInterrupt
-    return record
+        solved = tomography.solve(scan, inputs.started(method, initial), hardware, quiet)
+        given = {"sinogram": sinogram, **vars(data), "initial": initial}
+        settings = given | scan.settings | solved.result.method.settings() | vars(hardware)
+        return publish(output, tomography.described(scan, solved, settings), formats, quiet)

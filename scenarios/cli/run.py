@@ -1,13 +1,21 @@
 """`dapsim run`, and the options that change a scenario, which other commands take too."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dapsim import display
+from dapsim.algorithms.method import (
+    ITERATIONS,
+    PRECISION,
+    WEIGHT,
+    SolverName,
+)
+from dapsim.array import EngineName
 from dapsim.errors import InputError
+from dapsim.machine import Mapping as Layout
 from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.output import Output, cost_keys, result_keys
 from dapsim.settings import read_settings
@@ -25,26 +33,22 @@ class Changes:
     set: Annotated[
         list[str] | None, options.method("Change any setting; repeat it.", metavar="KEY=VALUE")
     ] = None
-    weight: Annotated[float | None, options.method("The penalty's weight.")] = None
-    iterations: Annotated[int | None, options.method("Run exactly this many.", metavar="N")] = None
+    weight: Annotated[float | None, replace(WEIGHT, otherwise=None)] = None
+    iterations: Annotated[int | None, replace(ITERATIONS, otherwise=None)] = None
     seed: Annotated[int | None, options.method("The noise's seed.", metavar="N")] = None
-    precision: Annotated[int | None, options.method("16, 24, 32 or 64.", metavar="BITS")] = None
+    precision: Annotated[int | None, PRECISION] = None
     machine: Annotated[
         str | None, options.machine("A preset, or a TOML file.", metavar="NAME|FILE")
     ] = None
     grid: Annotated[
         str | None, options.machine("That machine with other PEs: 64, or 32x64.", metavar="SIDE")
     ] = None
-    mapping: Annotated[
-        Literal["crinkle", "sheet"] | None, options.machine("Blocks of pixels, or tiles.")
-    ] = None
+    mapping: Annotated[Layout | None, options.machine("Blocks of pixels, or tiles.")] = None
     engine: Annotated[
-        Literal["fast", "bits", "count"] | None,
+        EngineName | None,
         options.machine("Compiled loops, the microcode, or no data at all."),
     ] = None
-    solver: Annotated[
-        Literal["array", "reference"] | None, options.machine("The array, or float64 NumPy.")
-    ] = None
+    solver: Annotated[SolverName | None, options.machine("The array, or float64 NumPy.")] = None
     check: options.Check = False
 
     @property

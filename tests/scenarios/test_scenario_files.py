@@ -235,10 +235,10 @@ def test_the_check_reaches_result_json_and_a_sweeps_rows():
     assert table.rows[0]["check_error"] == pytest.approx(worst, rel=0.5)
 
 
-def test_ctrl_c_in_a_solver_stops_the_whole_scenario():
-    def interrupt(step):
+def test_ctrl_c_in_a_solver_stops_the_whole_scenario(monkeypatch):
+    def interrupt(film, step):
         raise KeyboardInterrupt
 
-    settings = load_scenario("bias-variance", size=16, views=8, bins=16).settings
+    monkeypatch.setattr("dapsim.scenarios.film.Film.__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        settings.solve(settings.simulate()[1], settings.method(penalty="none"), interrupt)
+        load_scenario("emission", size=16, views=8, bins=16).run()

@@ -18,7 +18,6 @@ from dapsim.scenarios import files
 from dapsim.scenarios.cli.shared.options import (
     DataOptions,
     GeometryOptions,
-    MethodOptions,
     PhysicsOptions,
 )
 from dapsim.scenarios.files import Dataset, Header
@@ -197,8 +196,5 @@ def _blur(text: str | tuple[float, float] | None, header: Header) -> Blur | None
     return Blur(fwhm, slope, 1 if header.radius is None else header.radius)
 
 
-def method(options: MethodOptions) -> Method:
-    given = _known(options, vars(options))
-    if options.initial:
-        given["initial"] = files.read(options.initial).values
-    return Method(**given)
+def started(method: Method, initial: Path | None) -> Method:
+    return replace(method, initial=files.read(initial).values) if initial else method

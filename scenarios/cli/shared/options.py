@@ -1,19 +1,21 @@
 """The options that commands share, each declared once.
 
 A command takes single options by their types (`weight: Weight = None`), or a whole group as one
-dataclass parameter, which `flattened` spreads out.
+dataclass parameter, which `flattened` spreads out. A `Method`'s settings become options here.
 """
 
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
 import typer
 
+from dapsim.algorithms.method import PENALTY, SETTINGS, Method, Setting, SolverName
 from dapsim.array import Array
+from dapsim.machine import Mapping as Layout
 
 R = TypeVar("R")
 
@@ -25,8 +27,8 @@ def _panel(title: str) -> Callable[..., Any]:
     return option
 
 
-data, geometry, physics, method, annealing, machine, output = map(
-    _panel, ("Data", "Geometry", "Physics", "Method", "Annealing", "Machine", "Output")
+data, geometry, physics, method, machine, output = map(
+    _panel, ("Data", "Geometry", "Physics", "Method", "Machine", "Output")
 )
 
 Out = Annotated[
@@ -52,34 +54,16 @@ Views = Annotated[
 ]
 Bins = Annotated[int | None, geometry("The bins in a view.", metavar="B", show_default="the size")]
 
-Penalty = Annotated[
-    str | None,
-    method("none, quadratic, divergence, good, weak-membrane, weak-plate, ...", metavar="NAME"),
-]
-Weight = Annotated[
-    float | None, method("The penalty's weight.", show_default="chosen from the data")
-]
-Boundary = Annotated[
-    Literal["free", "periodic"], method("Whether the penalty wraps round the image's edges.")
-]
-Iterations = Annotated[
-    int | None, method("Run exactly this many.", metavar="N", show_default="until converged")
-]
 Initial = Annotated[
     Path | None, method("The image to start from.", metavar="FILE", show_default="uniform")
 ]
-Precision = Annotated[int, method("The array's float length: 16, 24, 32 or 64.", metavar="BITS")]
 
 MachineName = Annotated[
     str, machine("dap510, dap610, icl-dap, mpp, or a TOML file.", metavar="NAME|FILE")
 ]
-Mapping = Annotated[
-    Literal["crinkle", "sheet"], machine("A block of pixels for each PE, or tiles of the image.")
-]
+Mapping = Annotated[Layout, machine("A block of pixels for each PE, or tiles of the image.")]
 Engine = Annotated[Literal["fast", "bits"], machine("Compiled loops, or the microcode bit by bit.")]
-Solver = Annotated[
-    Literal["array", "reference"], machine("The per-PE program, or plain float64 NumPy.")
-]
+Solver = Annotated[SolverName, machine("The per-PE program, or plain float64 NumPy.")]
 Check = Annotated[bool, machine("Run both solvers and compare.", "--check")]
 
 
@@ -147,41 +131,6 @@ class PhysicsOptions:
 
 
 @dataclass(frozen=True)
-class MethodOptions:
-    """Named as the fields of a `Method`."""
-
-    penalty: Penalty = None
-    weight: Weight = None
-    delta: Annotated[float | None, method("The step that huber and log-cosh treat as an edge.")] = (
-        None
-    )
-    boundary: Boundary = "free"
-    iterations: Iterations = None
-    tolerance: Annotated[
-        float | None, method("Converged: an iteration gains under this share of the objective.")
-    ] = None
-    subsets: Annotated[int, method("Ordered subsets of the views.", metavar="N")] = 1
-    schedule: Annotated[
-        Literal["shared", "per-color"], method("One E-step for all colours, or one for each.")
-    ] = "shared"
-    initial: Initial = None
-    precision: Precision = 32
-    break_cost: Annotated[float | None, annealing("What a weak penalty pays for an edge.")] = None
-    anneal: Annotated[
-        Literal["deterministic", "quench", "simulated"],
-        annealing("deterministic, quench or simulated.", metavar="HOW"),
-    ] = "deterministic"
-    beta_start: Annotated[float | None, annealing("The first inverse temperature.")] = None
-    beta_end: Annotated[float | None, annealing("The last.")] = None
-    beta_factor: Annotated[float | None, annealing("The ratio of each to the one before.")] = None
-    beta_tolerance: Annotated[
-        float | None,
-        annealing("Beta moves on when the energy falls by this share of the deviance."),
-    ] = None
-    seed: Annotated[int, annealing("For simulated annealing.")] = 0
-
-
-@dataclass(frozen=True)
 class MachineOptions:
     machine: MachineName = "dap510"
     mapping: Mapping = "crinkle"
@@ -193,27 +142,50 @@ class MachineOptions:
         return Array(self.machine, mapping=self.mapping, engine=self.engine, threads=threads)
 
 
+def _members(group: type) -> dict[str, inspect.Parameter]:
+    if group is Method:
+        kinds = SETTINGS | {"penalty": (str | None, PENALTY)}  # only a name can be typed
+        hints = {name: Annotated[kind, setting] for name, (kind, setting) in kinds.items()}
+    else:
+        hints = get_type_hints(group, include_extras=True)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return {
+        name: inspect.Parameter(name, keyword, default=getattr(group, name), annotation=hint)
+        for name, hint in hints.items()
+    }
+
+
+def _option(hint: Any) -> Any:
+    """A method's setting as an option. Any other parameter is one already."""
+    kind, *notes = get_args(hint)
+    if not isinstance(setting := notes[0], Setting):
+        return hint
+    shown = {"metavar": setting.metavar, "show_default": setting.otherwise or True}
+    return Annotated[kind, _panel(setting.topic)(setting.help, **shown)]
+
+
 def flattened(command: Callable[..., R]) -> Callable[..., R]:
     """`command` with each dataclass parameter replaced by that class's fields, as keywords."""
     parameters = inspect.signature(command, eval_str=True).parameters.values()
     groups: dict[str, Any] = {
         p.name: p.annotation for p in parameters if is_dataclass(p.annotation)
     }
+    members = {key: _members(group) for key, group in groups.items()}
     flat: list[inspect.Parameter] = []
     for parameter in parameters:
         if parameter.name in groups:
-            members = inspect.signature(parameter.annotation, eval_str=True).parameters.values()
-            flat += [member.replace(kind=member.KEYWORD_ONLY) for member in members]
+            flat += members[parameter.name].values()
         else:
             flat.append(parameter)
+    flat = [parameter.replace(annotation=_option(parameter.annotation)) for parameter in flat]
     signature = inspect.Signature(flat)
 
     @functools.wraps(command)
     def call(*args: Any, **kwargs: Any) -> R:
         given = signature.bind(*args, **kwargs).arguments
         bundles = {
-            name: group(**{f.name: given.pop(f.name) for f in fields(group) if f.name in given})
-            for name, group in groups.items()
+            key: group(**{name: given.pop(name) for name in members[key] if name in given})
+            for key, group in groups.items()
         }
         return command(**given, **bundles)
 

@@ -1,4 +1,4 @@
-"""The stages of `dapsim denoise`: solve, write the files, and say what happened."""
+"""The stages of `dapsim denoise`: solve, and say what happened."""
 
 from __future__ import annotations
 
@@ -13,12 +13,10 @@ from dapsim.algorithms.radar.default_weight import sample
 from dapsim.algorithms.radar.denoise import Denoised, denoise
 from dapsim.algorithms.radar.tradeoff import Curve, tradeoff
 from dapsim.scenarios.cli.shared import terminal
-from dapsim.scenarios.cli.shared.tomography import ENDINGS, describe
-from dapsim.scenarios.figures import pictures, radar_pictures
-from dapsim.scenarios.files import Dataset, Header, write_image
+from dapsim.scenarios.cli.shared.publish import Estimate, describe
+from dapsim.scenarios.figures import radar_pictures
+from dapsim.scenarios.files import Dataset, Header
 from dapsim.scenarios.film import Film, Recording
-from dapsim.scenarios.output import Output, result_keys
-from dapsim.scenarios.report import write_report
 
 UNITS = "linear intensity"
 
@@ -49,45 +47,35 @@ def with_curve(solved: Solved, **options: Any) -> Solved:
         return replace(solved, result=replace(result, stop_reason="interrupted"))
 
 
-def write(
-    output: Output, solved: Solved, given: dict[str, Any], formats: list[str]
-) -> dict[str, Any]:
+def described(solved: Solved, given: dict[str, Any]) -> Estimate:
     result, curve, title = solved.result, solved.curve, Path(given["image"]).name
     used = result.method.settings()
     settings = given | {name: used[name] for name in ("penalty", "weight", "tolerance")}
     settings |= {"kind": result.kind, "iterations": result.method.iterations}
-    header = Header(pixel_size=solved.header.pixel_size, units=UNITS)
-    write_image(output, "image", result.image, header, formats)
-    figures = {
-        "image": radar_pictures.before_and_after(result, f"{title}: {describe(result.method)}")
-    }
+    caption = f"{title}: {describe(result.method)}"
+    figures = {"image": partial(radar_pictures.before_and_after, result, caption)}
     if curve:
         marked = {"used": used["weight"]} if used["weight"] else {}
-        figures["tradeoff"] = radar_pictures.tradeoff_figure(curve, title, marked)
-    pngs = {name: pictures.png(figure) for name, figure in figures.items()}
-    for name, png in pngs.items():
-        output.path(f"{name}.png").write_bytes(png)
+        figures["tradeoff"] = partial(radar_pictures.tradeoff_figure, curve, title, marked)
     view = partial(radar_pictures.decibels, lowest=radar_pictures.decibel_range(result)[0])
-    write_report(
-        output,
-        title,
-        {"estimate (dB)": Recording(result, solved.film.frames, view)},
-        description=_data(result),
-        settings={name: value for name, value in settings.items() if value is not None},
-        figures=pngs,
-    )
-    return output.finish(
-        settings,
-        notes=[*solved.header.notes, *result.notes],
-        units=UNITS,
-        **result_keys(result),
-        objective=result.objective,
-        colors=result.colors,
-        proven_minimal=result.proven_minimal,
-        speckle=result.speckle,
-        mean_ratio=result.mean_ratio,
-        no_data_pixels=np.isnan(result.image).sum(),
-        tradeoff=curve and curve._asdict() | {"corner": curve.weights[curve.corner]},
+    return Estimate(
+        title=title,
+        result=result,
+        data=_data(result),
+        header=Header(pixel_size=solved.header.pixel_size, units=UNITS, notes=solved.header.notes),
+        settings=settings,
+        filmed={"estimate (dB)": Recording(result, solved.film.frames, view)},
+        figures=figures,
+        keys={
+            "speckle": result.speckle,
+            "mean_ratio": result.mean_ratio,
+            "no_data_pixels": np.isnan(result.image).sum(),
+            "tradeoff": curve and curve._asdict() | {"corner": curve.weights[curve.corner]},
+        },
+        rows={
+            "bias": f"the mean of data over estimate is {result.mean_ratio:.3f}",
+            "trade-off": curve and f"the corner is at weight {curve.weights[curve.corner]:.3g}",
+        },
     )
 
 
@@ -97,16 +85,3 @@ def _data(result: Denoised) -> str:
     parts = [f"{rows}x{cols} {result.kind}", f"{absent:,} pixels of no-data" if absent else ""]
     parts.append(f"noise floor {floor:g}" if floor else "no noise floor subtracted")
     return ", ".join(filter(None, parts))
-
-
-def summary(solved: Solved) -> dict[str, object]:
-    result, curve = solved.result, solved.curve
-    rows: dict[str, object] = {
-        "data": "\n".join([_data(result), *solved.header.notes]),
-        "method": "\n".join([describe(result.method), *result.notes]),
-        "iterations": f"{result.iterations:,} ({ENDINGS[result.stop_reason]})",
-        "bias": f"the mean of data over estimate is {result.mean_ratio:.3f}",
-        "trade-off": curve and f"the corner is at weight {curve.weights[curve.corner]:.3g}",
-    }
-    rows |= terminal.cost_rows(result.ledger, result.cycles_per_iteration)
-    return rows | terminal.check_row(result.check_error)
