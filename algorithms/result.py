@@ -18,6 +18,16 @@ from dapsim.algorithms.problem import Image
 # From the best ending to the worst.
 StopReason = Literal["converged", "iterations", "callback", "limit", "interrupted"]
 
+ENDINGS: dict[StopReason, str] = {
+    "converged": "converged",
+    "iterations": "stopped after the number of iterations that was asked for",
+    "callback": "stopped by the callback",
+    "limit": "not converged: it reached the limit on iterations",
+    "interrupted": "interrupted: the image is the latest",
+}
+# For each float length, the distance between the two solvers' images that rounding explains.
+AGREEMENT = {16: 5e-2, 24: 5e-3, 32: 1e-4, 64: 1e-8}
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -46,16 +56,35 @@ class Result:
         return self.method.notes
 
     @property
+    def ending(self) -> str:
+        """The stop reason in words."""
+        return ENDINGS[self.stop_reason]
+
+    @property
+    def verdict(self) -> str | None:
+        """The cross-check in words, if one was run."""
+        if self.check_error is None:
+            return None
+        bits = self.method.precision
+        distance = f"the images differ by {self.check_error:.4g} (relative L2)"
+        if self.check_error <= AGREEMENT[bits]:
+            return f"the array agrees with the reference solver: {distance}"
+        return (
+            f"the array DISAGREES with the reference solver: {distance}, and rounding to "
+            f"{bits} bits usually stays under {AGREEMENT[bits]:g}"
+        )
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What reports and notebooks list beside the image. None marks what does not apply."""
         settings = self.method.settings()
         return {
             **{key: settings.get(key) for key in ("penalty", "weight", "break_cost")},
             "iterations": self.iterations,
-            "stop reason": self.stop_reason,
+            "stop reason": self.ending,
             "cycles per iteration": self.cycles_per_iteration,
             "colours": self.colors,
-            "cross-check: relative L2 from the reference": self.check_error,
+            "cross-check": self.verdict,
             "notes": self.notes or None,
         }
 

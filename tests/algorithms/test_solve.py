@@ -70,6 +70,10 @@ def test_the_check_sees_a_solver_that_is_wrong(monkeypatch):
     monkeypatch.setattr(Counts, "expect", lambda *args: 1.01 * expect(*args))
     result = reconstruct(PROBLEM, Method("none", iterations=1), check=True)
     assert result.check_error == pytest.approx(0.01, rel=0.05)
+    assert "DISAGREES" in result.facts["cross-check"]
+    monkeypatch.undo()
+    result = reconstruct(PROBLEM, Method("none", iterations=1), check=True)
+    assert "agrees" in result.facts["cross-check"] and "asked for" in result.facts["stop reason"]
 
 
 @pytest.mark.parametrize("counts", [1e4, 1e5, 1e6])
