@@ -26,6 +26,11 @@ NO_DATA = "#7a9cc6"
 _NUMBER = re.compile(r"[-+\d.,e%]*|nan|-?inf")
 
 
+def readable(text: str) -> str:
+    """Text that can be encoded and drawn, though it holds a file name that is not UTF-8."""
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def cell(value: Any) -> str:
     """A value as a table shows it."""
     if isinstance(value, bool | np.bool_):

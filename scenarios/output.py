@@ -8,16 +8,19 @@ import itertools
 import json
 import math
 import os
+import re
 import shutil
+import signal
 import sys
-import tempfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dapsim.display import readable
 from dapsim.errors import InputError
 from dapsim.ledger import Ledger
 
@@ -29,6 +32,12 @@ if TYPE_CHECKING:
 FORMAT = 1
 RESULT = "result.json"
 DEFAULT_PARENT = Path("results")
+INTERRUPTED = "interrupted"  # the subfolder for an unfinished run that meets an earlier result
+RUN_DRAFTS, FILE_DRAFTS = ".drafts-dapsim-run", ".drafts-dapsim-file"
+
+_PATIENCE = 0.1  # seconds: a run that only clears litter holds a lock for less than this
+_HEADER_BYTES = 1 << 16
+_DATA_FILE = re.compile(rb"(?im)^([ \t!]*name[ _]*of[ _]*data[ _]*file[ \t]*: ?=[ \t]*)([^;\r\n]*)")
 
 
 def release() -> str:
@@ -40,8 +49,9 @@ def release() -> str:
 class Output:
     """One run's folder, as a context manager. Enter it before any long work, to be refused early.
 
-    Files are drafts until `finish` moves them into place, with result.json last. With no `folder`,
-    the results go into a new one named after `name` or the command.
+    Files are drafts until `finish` moves them into place, with result.json last. Only one run
+    writes in a folder at a time. With no `folder`, the results go into a new one named after `name`
+    or the command.
     """
 
     def __init__(
@@ -52,29 +62,59 @@ class Output:
         name: str | None = None,
     ) -> None:
         self.command = command
-        self.folder = Path(folder) if folder else _unused(DEFAULT_PARENT / (name or command))
-        self._overwrite = overwrite
+        self.folder = Path(folder) if folder else DEFAULT_PARENT / (name or command)
+        self.not_written: dict[str, str] = {}  # the optional files that failed, and why
+        self._chosen, self._overwrite = bool(folder), overwrite
 
     def __enter__(self) -> Self:
-        if (self.folder / RESULT).exists() and not self._overwrite:
-            raise InputError(
-                f"{self.folder} holds an earlier result: choose another --out, or add --overwrite"
-            )
-        self._made = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._drafts = Path(tempfile.mkdtemp(prefix=".drafts-", dir=self.folder))
+            if not self._chosen:
+                _clear_litter(DEFAULT_PARENT.glob(f"*/{RUN_DRAFTS}"))
+                next(folder for folder in _numbered(self.folder) if self._claim_if_new(folder))
+            elif not self._claim(self.folder):
+                raise InputError(
+                    f"another dapsim command is writing in {self.folder}: "
+                    "wait for it to finish, or choose another --out"
+                )
         except OSError as error:
             raise InputError(
                 f"cannot write in the folder {self.folder} ({error.strerror}): choose another --out"
             ) from None
+        if (self.folder / RESULT).exists() and not self._overwrite:
+            self._held.close()
+            raise InputError(
+                f"{self.folder} holds an earlier result: choose another --out, or add --overwrite"
+            )
+        _clear_litter([self.folder / FILE_DRAFTS, *self.folder.glob(f"*/{FILE_DRAFTS}")])
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._drafts, ignore_errors=True)
-        with contextlib.suppress(OSError):  # a folder with anything in it stays
-            for folder in self._made:
-                folder.rmdir()
+        self._held.close()
+
+    def _claim(self, folder: Path) -> bool:
+        """Make and lock the folder, unless another run has it."""
+        from filelock import Timeout
+
+        with contextlib.ExitStack() as stack:
+            made = [path for path in (folder, *folder.parents) if not path.exists()]
+            stack.callback(_remove_if_empty, made)
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._drafts = stack.enter_context(_drafts(folder / RUN_DRAFTS, wait=False))
+            except Timeout:
+                return False
+            self.folder, self._held = folder, stack.pop_all()
+        return True
+
+    def _claim_if_new(self, folder: Path) -> bool:
+        if os.path.lexists(folder) and not (folder.is_dir() and _is_blank(folder)):
+            return False
+        if not self._claim(folder):
+            return False
+        if _is_blank(folder):  # another run may have finished there just before the lock
+            return True
+        self._held.close()
+        return False
 
     def path(self, name: str) -> Path:
         """Where to write the file that will be `name`."""
@@ -84,64 +124,187 @@ class Output:
         np.save(self.path(name), values, allow_pickle=False)
 
     def text(self, name: str, text: str) -> None:
-        self.path(name).write_text(text, encoding="utf-8", newline="")
+        self.path(name).write_text(readable(text), encoding="utf-8", newline="")
 
     def json(self, name: str, value: Any) -> None:
         self.text(name, to_json(value))
 
-    def figure(self, name: str, figure: Figure) -> None:
-        from dapsim.scenarios.figures.pictures import save
+    def figure(self, name: str, figure: Figure | Callable[[], Figure]) -> bytes | None:
+        """Write a figure, or what a function draws, and return the PNG. It is `optional`."""
+        with self.optional(name):
+            from dapsim.scenarios.figures.pictures import png
 
-        save(figure, self.path(name))
+            data = png(figure() if callable(figure) else figure)
+            self.path(name).write_bytes(data)
+            return data
+        return None
+
+    def figures(self, drawings: Mapping[str, Figure | Callable[[], Figure]]) -> dict[str, bytes]:
+        """Write each as NAME.png, and return those that could be drawn."""
+        pngs = {name: self.figure(f"{name}.png", drawing) for name, drawing in drawings.items()}
+        return {name: png for name, png in pngs.items() if png}
+
+    @contextlib.contextmanager
+    def optional(self, name: str) -> Iterator[None]:
+        """If the block fails, drop its files and say so, but keep the rest of the result."""
+        before = set(self._drafts.iterdir())
+        try:
+            yield
+        except Exception as error:  # no fault in a picture is worth the run that it shows
+            for path in set(self._drafts.iterdir()) - before:
+                path.unlink()
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            self.not_written[name] = cause
+            _say(f"could not write {name}, but the other results are kept: {cause}")
 
     def finish(self, settings: Mapping[str, Any], **keys: Any) -> dict[str, Any]:
-        """Publish the files, and return what result.json holds. Keys that are None are left out."""
+        """Publish the files, and return what result.json holds. Keys that are None are left out.
+
+        A file that `settings` name is an input, and is never deleted. An interrupted run replaces
+        no result: it goes into a subfolder, which becomes `folder`.
+        """
         names = sorted(path.name for path in self._drafts.iterdir())
         record = {"format": FORMAT, "dapsim": release(), "command": self.command}
         record |= {"settings": settings, "files": names}
+        keys["not_written"] = self.not_written or None
         record |= {key: value for key, value in keys.items() if value is not None}
-        self.json(RESULT, record)
-        if self._overwrite:
-            self._remove_earlier_result(names)
-        for name in (*names, RESULT):
-            self._publish(name)
+        with uninterrupted():
+            self.json(RESULT, record)
+            for path in self._drafts.iterdir():
+                _flush(path)
+            if keys.get("stop_reason") == "interrupted" and (self.folder / RESULT).exists():
+                earlier, self.folder = self.folder, _unused(self.folder / INTERRUPTED)
+                self.folder.mkdir()
+                _say(f"{earlier} keeps its earlier result: this unfinished one is in {self.folder}")
+            elif self._overwrite:
+                self._remove_earlier_result(names, _named_files(plain(settings)))
+            _set_aside([self.folder / name for name in (*names, RESULT)])
+            for name in (*names, RESULT):
+                self.path(name).replace(self.folder / name)
         return dict(plain(record))
 
-    def _remove_earlier_result(self, names: list[str]) -> None:
-        """Another command's files stay unless they are in the way: they may be this one's input."""
+    def _remove_earlier_result(self, names: list[str], inputs: Iterable[Path]) -> None:
+        """Inputs stay, and so do another command's files unless they are in the way."""
+        kept = {path.resolve() for path in inputs}
         with contextlib.suppress(InputError):  # what is not a result is set aside, not removed
             earlier = read_result(self.folder)
             repeated = earlier.get("command") == self.command
-            (self.folder / RESULT).unlink()
             for path in list(self.folder.iterdir()):
-                if path.name in earlier.get("files", []) and (repeated or path.name in names):
+                replaced = path.name in earlier.get("files", []) and (
+                    repeated or path.name in names
+                )
+                if replaced and path.resolve() not in kept:
                     path.unlink()
+            (self.folder / RESULT).unlink()
 
-    def _publish(self, name: str) -> None:
-        target = self.folder / name
-        if target.exists():
-            kept = target.rename(_unused(target.with_name(f"earlier-{name}")))
-            print(f"dapsim: {target} was already there, and is now {kept}", file=sys.stderr)
-        _replace(self.path(name), target)
+
+def _say(message: str) -> None:
+    print(readable(f"dapsim: {message}"), file=sys.stderr)
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
 
 
 def _unused(path: Path) -> Path:
-    numbered = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
-    return next(p for p in itertools.chain([path], numbered) if not p.exists())
+    return next(each for each in _numbered(path) if not os.path.lexists(each))
 
 
-def _replace(draft: Path, target: Path) -> None:
+def _is_blank(folder: Path) -> bool:
+    return not any(folder.glob("[!.]*"))
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    with contextlib.suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
+
+
+def _flush(draft: Path) -> None:
     with draft.open("r+b") as file:
         os.fsync(file.fileno())
-    draft.replace(target)
+
+
+def _named_files(setting: Any) -> Iterator[Path]:
+    """The files that a setting names, as FILE or FILE:ARRAY, with any Interfile header's data."""
+    if isinstance(setting, dict | list):
+        for item in setting.values() if isinstance(setting, dict) else setting:
+            yield from _named_files(item)
+    elif isinstance(setting, str):
+        for path in map(Path, filter(os.path.isfile, (setting, setting.rpartition(":")[0]))):
+            yield path
+            if named := _data_file(path):
+                yield path.with_name(named)
+
+
+def _data_file(header: Path) -> str | None:
+    """The name that an Interfile header gives for its data, without any folder."""
+    with contextlib.suppress(OSError), header.open("rb") as file:
+        if found := _DATA_FILE.search(file.read(_HEADER_BYTES)):
+            return PureWindowsPath(os.fsdecode(found[2]).strip("\"' \t")).name
+    return None
+
+
+def _set_aside(targets: Iterable[Path]) -> None:
+    """Rename what is in the way, and make each Interfile header beside it follow its data."""
+    moved = {}
+    for target in filter(os.path.lexists, targets):
+        moved[target] = target.rename(_unused(target.with_name(f"earlier-{target.name}")))
+        _say(f"{target} was already there, and is now {moved[target]}")
+    for target, kept in moved.items():
+        for header in filter(Path.is_file, list(target.parent.glob("*.[hH]*"))):
+            if (_data_file(header) or "").lower() == target.name.lower():
+                with atomic(header) as draft:
+                    line = b"\\g<1>" + os.fsencode(kept.name)
+                    draft.write_bytes(_DATA_FILE.sub(line, header.read_bytes()))
+                _say(f"{header} now names {kept.name} as its data")
+
+
+@contextlib.contextmanager
+def _drafts(folder: Path, wait: bool) -> Iterator[Path]:
+    """An empty folder under a lock, which the system releases if the process is killed."""
+    from filelock import FileLock
+
+    lock = Path(f"{folder}.lock")
+    with FileLock(lock, timeout=-1 if wait else _PATIENCE):
+        try:
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed run left
+            folder.mkdir()
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Windows removes it on release instead
+                lock.unlink()
+
+
+def _clear_litter(folders: Iterable[Path]) -> None:
+    """Remove the drafts that killed runs left. Those of a live run are locked, and stay."""
+    for folder in filter(Path.exists, list(folders)):
+        with contextlib.suppress(OSError), _drafts(folder, wait=False):  # Timeout is an OSError
+            pass
 
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A draft that replaces `path` if the block succeeds, for a file that cannot wait."""
-    with tempfile.TemporaryDirectory(prefix=".drafts-", dir=path.parent) as drafts:
-        yield Path(drafts, path.name)
-        _replace(Path(drafts, path.name), path)
+    """A draft that replaces `path` if the block succeeds, for a file that cannot wait.
+
+    Writers in one folder take turns, so do not nest two such blocks for the same folder.
+    """
+    with _drafts(path.parent / FILE_DRAFTS, wait=True) as drafts:
+        yield drafts / path.name
+        _flush(drafts / path.name)
+        (drafts / path.name).replace(path)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ignore Ctrl-C for the moment that it takes to write finished work."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other is ever interrupted
+            earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, earlier)
+        yield
 
 
 def plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
 from dapsim.display import COLORS as COLORS
-from dapsim.display import NO_DATA
+from dapsim.display import NO_DATA, readable
 
 DPI = 150
 MONTAGE_SLICES = 144
@@ -48,7 +48,7 @@ def figure(
 
 def literal(text: str) -> str:
     """A user's text, kept from being read as mathematics."""
-    return text.replace("$", r"\$")
+    return readable(text).replace("$", r"\$")
 
 
 def show(

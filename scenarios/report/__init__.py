@@ -50,7 +50,8 @@ def write_report(
     **parts: Any,
 ) -> None:
     """Add report.html and, where cycles were spent, profile.json. `parts` go to `report_page`."""
-    output.text("report.html", report_page(title, runs, profile=profile, **parts))
+    with output.optional("report.html"):
+        output.text("report.html", report_page(title, runs, profile=profile, **parts))
     if profile is None and (ledger := total_ledger((runs or {}).values())):
         profile = Profile(ledger)
     if profile:

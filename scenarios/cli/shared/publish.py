@@ -12,7 +12,7 @@ from dapsim.profile import Profile
 from dapsim.scenarios.cli.shared import terminal
 from dapsim.scenarios.files import Header, write_image
 from dapsim.scenarios.film import Recording
-from dapsim.scenarios.output import Output, result_keys
+from dapsim.scenarios.output import Output, result_keys, uninterrupted
 from dapsim.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Estimate:
 
 def publish(output: Output, estimate: Estimate, formats: list[str], quiet: bool) -> dict[str, Any]:
     """Give what result.json holds or, once an interrupted run is saved, pass its Ctrl-C on."""
-    with terminal.uninterrupted():
+    with uninterrupted():
         record = _write(output, estimate, formats)
     if not quiet:
         terminal.summarize(_summary(estimate) | {"results": output.folder})
@@ -55,18 +55,15 @@ def publish(output: Output, estimate: Estimate, formats: list[str], quiet: bool)
 
 
 def _write(output: Output, estimate: Estimate, formats: list[str]) -> dict[str, Any]:
-    from dapsim.scenarios.figures import pictures
     from dapsim.scenarios.report import write_report
 
     result, timeline = estimate.result, estimate.timeline
     write_image(output, "image", result.image, estimate.header, formats)
     if result.lines is not None:
         output.array("lines.npy", result.lines)
-    pngs = {name: pictures.png(draw()) for name, draw in estimate.figures.items()}
-    for name, png in pngs.items():
-        output.path(f"{name}.png").write_bytes(png)
+    pngs = output.figures(estimate.figures)
     if timeline:
-        output.figure("timeline.png", timeline.plot())
+        output.figure("timeline.png", timeline.plot)
         output.json("trace.json", timeline.chrome_trace())
     write_report(
         output,

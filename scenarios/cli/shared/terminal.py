@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 
+from dapsim.display import readable
 from dapsim.ledger import Ledger
 from dapsim.scenarios.output import cost_keys
 
@@ -26,16 +25,6 @@ def progress(what: str, total: int | None, quiet: bool = False) -> Iterator[Call
         task = bar.add_task(what, total=total)
         yield lambda: bar.advance(task)
         bar.update(task, total=total or bar.tasks[0].completed)
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ignore Ctrl-C for the moment that it takes to write finished work."""
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # no other is ever interrupted
-            earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
-            stack.callback(signal.signal, signal.SIGINT, earlier)
-        yield
 
 
 def duration(seconds: float) -> str:
@@ -72,4 +61,4 @@ def summarize(rows: Mapping[str, object]) -> None:
     width = max(len(label) for label, text in rows.items() if text)
     for label, text in rows.items():
         if text:
-            print(f"{label:{width}}  {text}".replace("\n", "\n" + " " * (width + 2)))
+            print(readable(f"{label:{width}}  {text}").replace("\n", "\n" + " " * (width + 2)))
