@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.errors import InputError
@@ -31,6 +32,8 @@ class Header:
     pixel_size: float | None = None
     slice_spacing: float | None = None
     units: str | None = None
+    bands: tuple[str, ...] = ()  # the names of a TIFF's bands or pages, if it has several
+    georeference: Mapping[str, Any] | None = None  # opaque: `write_image` puts it into a GeoTIFF
     notes: tuple[str, ...] = ()  # what the reader did that the user should know of
 
     def noting(self, *notes: str) -> Header:
@@ -52,6 +55,7 @@ class Request:
     content: Content = "image"
     variable: str | None = None
     energy_window: int | None = None
+    band: int | str | None = None
 
 
 def sides(shape: Sequence[int]) -> str:
@@ -64,9 +68,29 @@ def check_size(shape: Sequence[int]) -> None:
         raise InputError(f"it declares {sides(shape)} values, which is none: export it again")
     if math.prod(map(int, shape)) > MAX_VALUES:
         raise InputError(
-            f"it declares {sides(shape)} values, and the limit is {MAX_VALUES:,}: "
-            "correct the header, or split the data into fewer slices"
+            f"it has {sides(shape)} values, and the limit is {MAX_VALUES:,}: "
+            "crop it to the part that you need, or split it into several files"
         )
+
+
+def pick_band(names: Sequence[str], band: int | str) -> int:
+    """The index of the band that the user chose by its number, from 1, or by its name."""
+    wanted = str(band).strip().casefold()
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    found = [k for k, name in enumerate(names) if name.strip().casefold() == wanted]
+    if len(found) != 1:
+        raise InputError(
+            f"{band!r} does not name one of its bands ({', '.join(names[:12])}): "
+            f"give a name, or a number from 1 to {len(names)}"
+        )
+    return found[0]
+
+
+def check_gray(channels: NDArray[Any]) -> None:
+    """Grey may be saved as equal channels of colour."""
+    if not all(np.array_equal(channel, channels[0], equal_nan=True) for channel in channels[1:]):
+        raise InputError("it has colours: save the measured values as one grey band")
 
 
 def check_length(name: str, needed: int, present: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import logging
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.errors import InputError
-from dapsim.scenarios.files.dataset import Dataset, Header, Request, sides
+from dapsim.scenarios.files.dataset import Dataset, Header, Request, pick_band, sides
 from dapsim.scenarios.output import Output
 from dapsim.settings import unknown
 
@@ -23,18 +22,20 @@ READERS = {  # the module here that reads each ending
     "interfile": (".hs", ".hv", ".h33", ".h00"),
     "dicom": (".dcm", ".ima"),
     "nifti": (".nii", ".nii.gz"),
-    "bitmaps": (".tif", ".tiff", ".png"),
+    "tiff": (".tif", ".tiff"),
+    "png": (".png",),
     "text": (".csv", ".tsv", ".txt", ".dat", ".asc"),
 }
 RAW_ENDINGS = {".s": ".hs", ".v": ".hv", ".i33": ".h33", ".a00": ".h00"}
-WRITERS = ("npy", "nifti", "interfile")
-
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # its faults come back as errors
+WRITERS = {"nifti": "nifti", "interfile": "interfile", "geotiff": "tiff"}  # and their modules
 
 
-def read(path: str | Path) -> Dataset:
-    """An image, as [row, col] or [slice, row, col]. FILE:NAME picks one array of several."""
-    dataset = _read(Path(path), Request("image"))
+def read(path: str | Path, band: int | str | None = None) -> Dataset:
+    """An image, as [row, col] or [slice, row, col]. FILE:NAME picks one array of several.
+
+    `band` picks one image of a stack: by its number, from 1, or by its description in a TIFF.
+    """
+    dataset = _read(Path(path), Request("image", band=band))
     return _without_unit_axis(dataset, 0)
 
 
@@ -80,13 +81,16 @@ def _read(path: Path, request: Request) -> Dataset:
         path, request = path.with_name(name), replace(request, variable=variable)
     try:
         with warnings.catch_warnings(action="ignore"):  # about details that are not used here
-            dataset: Dataset = _module(_format(path)).read(path, request)
+            dataset: Dataset = _module(reader := _format(path)).read(path, request)
         values = dataset.values
         if not 1 <= values.ndim <= 3 or values.dtype.kind not in "biufc":
             raise InputError(
                 f"it has {sides(values.shape)} values of {values.dtype.name}: "
                 "give one slice or one volume of numbers"
             )
+        if request.band is not None and reader != "tiff":  # which reads only that band
+            stack = values if values.ndim == 3 else values[None]
+            values = stack[pick_band([str(k + 1) for k in range(len(stack))], request.band)]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except PermissionError as error:
@@ -140,8 +144,8 @@ def check_formats(formats: Iterable[str] | None) -> list[str]:
     listed = [formats] if isinstance(formats, str) else formats or ()
     names = [name.strip().lower() for item in listed for name in item.split(",")]
     for name in names:
-        if name not in WRITERS:
-            raise InputError(unknown("format", name, WRITERS))
+        if name not in (known := ("npy", *WRITERS)):
+            raise InputError(unknown("format", name, known))
     return sorted(set(names) - {"npy"})
 
 
@@ -156,4 +160,4 @@ def write_image(
     output.array(f"{stem}.npy", values)
     dataset = Dataset(np.atleast_2d(values), replace(header, content=header.content or "image"))
     for name in check_formats(formats):
-        _module(name).write(output.path(stem), dataset)
+        _module(WRITERS[name]).write(output.path(stem), dataset)

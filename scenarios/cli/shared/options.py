@@ -39,7 +39,7 @@ Overwrite = Annotated[bool, output("Replace an earlier result in that folder.", 
 Quiet = Annotated[bool, output("Show no progress and no summary.", "--quiet", "-q")]
 Formats = Annotated[
     list[str] | None,
-    output("Also write nifti or interfile; repeat for both.", "--format", metavar="NAME"),
+    output("Also write nifti, interfile or geotiff; may be repeated.", "--format", metavar="NAME"),
 ]
 
 Slice = Annotated[
