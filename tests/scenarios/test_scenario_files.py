@@ -1,5 +1,8 @@
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -156,6 +159,38 @@ def test_a_scripts_arrays_are_added_up_by_machine(script, capsys):
     rows = load_scenario(script, arguments="dap510 mpp dap510").run().rows
     first, second, third = (int(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert [(r["array"], r["cycles"]) for r in rows] == [("dap510", first + third), ("mpp", second)]
+
+
+JOB = """
+import numpy as np
+import dapsim as dap
+
+def job():
+    array = dap.Array(engine="count")
+    dap.program(lambda x: x + x.north)(array.load(np.ones((64, 64))))
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "import threading; t = threading.Thread(target=job); t.start(); t.join()",
+        "import lasting; lasting.pool.submit(job).result()",
+        "import makes_an_array",
+        "import package.makes_an_array",
+        "try: dap.Array('no such machine')\nexcept dap.InputError: job()",
+    ],
+)
+def test_an_array_is_counted_wherever_a_script_makes_it_and_on_every_run(call, monkeypatch):
+    for module in ("makes_an_array.py", "package/makes_an_array.py"):
+        written(JOB + "job()", module)
+    direct, indirect = written(JOB + "job()", "direct.py"), written(JOB + call, "indirect.py")
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setitem(sys.modules, "lasting", SimpleNamespace(pool=pool))
+        for grid in (8, 16):
+            rows = load_scenario(indirect, grid=grid).run().rows
+            assert rows == load_scenario(direct, grid=grid).run().rows
+        assert pool.submit(dap.Array, engine="count").result().machine.rows == 32
 
 
 @pytest.mark.parametrize(("text", "message"), [("pass", "no dap.Array"), ("exit(3)", "exit")])
