@@ -1,7 +1,7 @@
 """Scenarios: a TOML file of settings, and the kind of experiment that they are for.
 
 A kind of experiment is a module in `dapsim.scenarios.bundled` with a `Settings` class and a
-function `run(settings) -> Outcome`. It writes nothing itself, so a sweep pays for no figure.
+function `run(settings) -> Outcome`. It writes nothing itself, so a sweep draws no figure.
 """
 
 from __future__ import annotations

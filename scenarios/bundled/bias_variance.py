@@ -1,4 +1,4 @@
-"""What each penalty pays in bias for less noise, over many noisy scans of one phantom.
+"""How each penalty trades noise for bias, over many noisy scans of one phantom.
 
 With estimates x_1 ... x_R of the truth t, and every norm divided by that of t:
 

@@ -1,4 +1,4 @@
-"""A bit-serial machine is faster with shorter words. This shows what the image pays for that."""
+"""A bit-serial machine is faster with shorter words. This shows how the image suffers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The membrane pays for a slope, and breaks a steep one into steps. To the plate it is free."""
+"""The membrane penalises a slope, and so breaks a steep one into steps. The plate does not."""
 
 from __future__ import annotations
 

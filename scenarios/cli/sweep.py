@@ -74,6 +74,8 @@ def sweep(
             resumed=table.resumed,
             failures=table.failures,
         )
+        if not table.failures:
+            (output.folder / unfinished).unlink()
     if not quiet:
         _print(table, len(plan.points), output.folder)
     if table.failures:
@@ -83,7 +85,6 @@ def sweep(
             file=sys.stderr,
         )
         raise typer.Exit(1)
-    (output.folder / unfinished).unlink()
     return record
 
 

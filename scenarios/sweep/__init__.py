@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any
 from dapsim import display
 from dapsim.errors import InputError
 from dapsim.scenarios import host
-from dapsim.scenarios.output import atomic, plain
+from dapsim.scenarios.output import plain
 from dapsim.scenarios.scenario import Row, Scenario
 from dapsim.scenarios.sweep import workers
 
@@ -82,8 +83,7 @@ class Sweep:
             for name, reply in arriving:
                 replies[name] = reply
                 if folder and "rows" in reply:
-                    with atomic(folder / f"{name}.json") as draft:
-                        draft.write_text(json.dumps(reply), "utf-8")
+                    _save(folder / f"{name}.json", reply)
                 progress()
         return self._table(replies, resumed)
 
@@ -120,6 +120,14 @@ class Sweep:
         ]
         cases = dict.fromkeys(renamed.get(key, key) for key in keys)
         return Table(rows, failures, self.varied, tuple(cases), resumed)
+
+
+def _save(path: Path, reply: workers.Reply) -> None:
+    """Written in place, so a kill leaves no draft behind: half a JSON object never loads."""
+    with path.open("w", encoding="utf-8") as file:
+        json.dump(reply, file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def check_point_count(count: int) -> None:

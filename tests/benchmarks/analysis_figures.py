@@ -6,7 +6,6 @@ Run it on a quiet machine: python tests/benchmarks/analysis_figures.py
 import os
 import tempfile
 import time
-from unittest.mock import patch
 
 from dapsim.scenarios.scenario import load_scenario
 from dapsim.scenarios.sweep import Sweep
@@ -28,7 +27,8 @@ def sweep_speedup(points=96):
     plan = Sweep(scenario, {"seed": range(points)})
     seconds, tables = [], []
     for processes in (1, 2):
-        with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, DAPSIM_CACHE=cache):
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["DAPSIM_CACHE"] = cache
             start = time.perf_counter()
             tables.append(plan.run(processes=processes))
             seconds.append(time.perf_counter() - start)

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -59,6 +60,28 @@ def started():
     return log.read_text().split() if log.exists() else []
 
 
+@contextlib.contextmanager
+def sweep_held_at_its_third_point():
+    Path("wait-120").touch()
+    main = (
+        "import signal, sys; from dapsim.scenarios.cli import main;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
+    )
+    line = [sys.executable, "-c", main, *SWEEP]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True) as sweep:
+        try:
+            while len(started()) < 3 or len(saved_points()) < 2:
+                assert sweep.poll() is None, sweep.stderr.read()
+                time.sleep(0.01)
+            yield sweep
+        finally:
+            Path("wait-120").unlink(missing_ok=True)
+
+
+def saved_points():
+    return [path for path in Path().glob("results/*/points/*.json") if path.stat().st_size]
+
+
 def rows_of(path):
     return list(csv.DictReader(Path(path).read_text("utf-8").splitlines()))
 
@@ -97,20 +120,15 @@ def test_local_and_dask_sweeps_give_the_same_files(no_plots):
 
 @pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signals")
 @pytest.mark.parametrize(("stop", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
-def test_a_killed_sweep_resumes_to_the_same_file(stop, status, no_plots):
-    Path("wait-120").touch()
-    main = (
-        "import signal, sys; from dapsim.scenarios.cli import main;"
-        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"
-    )
-    with subprocess.Popen([sys.executable, "-c", main, *SWEEP]) as sweep:
-        while len(started()) < 3 or len([*Path().glob("results/*/points/*.json")]) < 2:
-            assert sweep.poll() is None
-            time.sleep(0.01)
-        sweep.send_signal(getattr(signal, stop))
+def test_a_killed_sweep_leaves_no_process_and_resumes_to_the_same_file(stop, status, no_plots):
+    with sweep_held_at_its_third_point() as sweep:
+        send = os.killpg if stop == "SIGINT" else os.kill  # a terminal signals the whole group
+        send(sweep.pid, getattr(signal, stop))
+        _, said = sweep.communicate(timeout=60)  # it ends once no process has the pipe open
     assert sweep.returncode == status
+    if stop == "SIGINT":
+        assert said == "dapsim: stopped. The same command resumes this sweep\n"
     assert not Path("results/program-sweep/sweep.csv").exists()
-    Path("wait-120").unlink()
 
     assert cli.main(SWEEP) == 0
     assert started() == ["40", "80", "120", "120", "160"]
@@ -137,6 +155,29 @@ def test_failed_points_are_kept_apart_and_tried_again(capsys, no_plots):
     assert started()[4:] == ["40", "120"]
     assert len(rows_of("s/sweep.csv")) == 4
     assert not Path("s/failures.csv").exists()
+
+
+def test_a_point_that_was_half_written_runs_again():
+    plan = Sweep(load_scenario("program.py"), {"arguments": [40, 80]})
+    whole = plan.run("points", processes=1)
+    last = Path("points", f"{list(plan.points)[-1]}.json")
+    last.write_bytes(last.read_bytes()[:-1])
+    assert plan.run("points", processes=1).rows == whole.rows
+    assert started() == ["40", "80", "80"]
+
+
+def test_a_script_with_no_main_guard_may_sweep_in_a_folder_of_any_files():
+    Path("code").mkdir()
+    Path("code/study.py").write_text(
+        "from dapsim.scenarios.scenario import load_scenario\n"
+        "from dapsim.scenarios.sweep import Sweep\n"
+        "print('began')\n"
+        "print(len(Sweep(load_scenario('code/program.py'), {'arguments': [40]}).run().rows))\n"
+    )
+    Path("program.py").rename("code/program.py")
+    Path("signal.py").write_text("raise SystemExit('taken for the standard library')")
+    done = subprocess.run([sys.executable, "code/study.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("began\n1\n", "")
 
 
 def test_a_finished_sweep_may_grow_but_is_not_replaced_unasked(capsys, no_plots):
