@@ -43,7 +43,7 @@ def color(
     with Output(out, "color", overwrite) as output:
         coloring = color_lattice(sides, shifts, boundary == "periodic")
         output.array("colors.npy", coloring.colors)
-        output.figure("colors.png", color_picture(coloring, boundary))
+        output.figure("colors.png", lambda: color_picture(coloring, boundary))
         record = output.finish(
             {"shape": sides, "offsets": shifts, "boundary": boundary},
             colors=coloring.count,

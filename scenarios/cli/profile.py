@@ -34,7 +34,7 @@ def profile(
 
     with Output(out, "profile", overwrite, name=f"{Path(source).stem}-profile") as output:
         found, settings = profile_of(source, changes)
-        output.figure("profile.png", found.plot(top))
+        output.figure("profile.png", lambda: found.plot(top))
         write_report(output, f"Profile of {source}", settings=settings, profile=found)
         record = output.finish(settings, **cost_keys(found.ledger))
     if not quiet:

@@ -96,7 +96,6 @@ def run(
     from rich.markup import escape
 
     from dapsim.profile import Profile
-    from dapsim.scenarios.figures import pictures
     from dapsim.scenarios.files.tables import csv_text
     from dapsim.scenarios.report import write_report
 
@@ -106,9 +105,7 @@ def run(
         status = Console(stderr=True, quiet=quiet).status(f"Running {escape(chosen.name)}")
         with status:
             outcome = chosen.run()
-            figures = {name: pictures.png(draw()) for name, draw in outcome.figures.items()}
-        for name, png in figures.items():
-            output.path(f"{name}.png").write_bytes(png)
+            figures = output.figures(outcome.figures)
         for name, values in outcome.arrays.items():
             output.array(f"{name}.npy", values)
         title = chosen.settings.title

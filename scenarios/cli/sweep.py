@@ -113,7 +113,6 @@ def _extends(plan: "Sweep", folder: Path | None) -> bool:
 
 
 def _write(output: Output, title: str, settings: dict[str, Any], table: "Table") -> None:
-    from dapsim.scenarios.figures import pictures
     from dapsim.scenarios.files.tables import csv_text
     from dapsim.scenarios.report import write_report
     from dapsim.scenarios.sweep.plots import plots
@@ -121,9 +120,7 @@ def _write(output: Output, title: str, settings: dict[str, Any], table: "Table")
     output.text("sweep.csv", csv_text(table.rows))
     if table.failures:
         output.text("failures.csv", csv_text(table.failures))
-    figures = {name: pictures.png(figure) for name, figure in plots(table, title)}
-    for name, png in figures.items():
-        output.path(f"{name}.png").write_bytes(png)
+    figures = output.figures(plots(table, title))
     tables = {"Failed points": table.failures, "Table": table.rows}
     write_report(output, title, settings=settings, tables=tables, figures=figures)
 

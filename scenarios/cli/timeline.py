@@ -47,7 +47,7 @@ def timeline(
         found = simulate(stream, machine, **system)
         settings |= {"jobs": jobs, "shown_bytes": shown_bytes, **system}
         settings["link_bytes_per_second"] = machine.host_link_bytes_per_second
-        output.figure("timeline.png", found.plot())
+        output.figure("timeline.png", found.plot)
         output.text("trace.json", json.dumps(found.chrome_trace()))  # one line: it can be long
         write_report(output, f"Timeline of {source}", settings=settings, timeline=found)
         record = output.finish(settings, **found.to_dict())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,36 +25,44 @@ STYLES: list[dict[str, Any]] = [
 ]
 
 
-def plots(table: Table, title: str) -> Iterator[tuple[str, Figure]]:
+def plots(table: Table, title: str) -> dict[str, Callable[[], Figure]]:
     """For each setting, a panel for each figure and a line for each case. Seeds are averaged."""
     settings = [name for name in table.varied if name != "seed"] or ["seed"]
     names = {*table.varied, *table.keys}
     figures = [n for n in columns(table.rows) if n not in names and _numeric(table.rows, n)]
     changing = [name for name in figures if len({row.get(name) for row in table.rows}) > 1]
     figures = (changing or figures)[:MAX_PANELS]
-    for setting in settings if figures else []:
-        others = [name for name in (*settings, *_telling_keys(table)) if name != setting]
-        cases: dict[str, list[Row]] = {}
-        for row in table.rows:
-            label = ", ".join(f"{name} {cell(row.get(name))}" for name in others)
-            cases.setdefault(label, []).append(row)
-        across = min(len(figures), 2 if len(figures) == 4 else 3)
-        down = math.ceil(len(figures) / across)
-        keyed = bool(others) and len(cases) <= len(STYLES)
-        height = 2.7 * down + 0.4 + keyed * 0.2 * math.ceil(len(cases) / across)
-        made, axes = pictures.figure(down, across, size=(3.4 * across + 1, height))
-        for panel, name in itertools.zip_longest(axes.flat, figures):
-            if name:
-                _draw(panel, table.rows, cases, setting, name)
-            else:
-                panel.remove()
-        if keyed:
-            lines = axes[0, 0].lines
-            labels = [pictures.literal(label) for label in cases]
-            made.legend(lines, labels, loc="outside lower center", ncols=across)
-        averaged = "seed" in table.varied and setting != "seed"
-        made.suptitle(pictures.literal(title) + (" (mean and range over seeds)" * averaged))
-        yield f"sweep-{setting}", made
+    return {
+        f"sweep-{setting}": functools.partial(_plot, table, title, settings, figures, setting)
+        for setting in (settings if figures else [])
+    }
+
+
+def _plot(
+    table: Table, title: str, settings: Sequence[str], figures: Sequence[str], setting: str
+) -> Figure:
+    others = [name for name in (*settings, *_telling_keys(table)) if name != setting]
+    cases: dict[str, list[Row]] = {}
+    for row in table.rows:
+        label = ", ".join(f"{name} {cell(row.get(name))}" for name in others)
+        cases.setdefault(label, []).append(row)
+    across = min(len(figures), 2 if len(figures) == 4 else 3)
+    down = math.ceil(len(figures) / across)
+    keyed = bool(others) and len(cases) <= len(STYLES)
+    height = 2.7 * down + 0.4 + keyed * 0.2 * math.ceil(len(cases) / across)
+    made, axes = pictures.figure(down, across, size=(3.4 * across + 1, height))
+    for panel, name in itertools.zip_longest(axes.flat, figures):
+        if name:
+            _draw(panel, table.rows, cases, setting, name)
+        else:
+            panel.remove()
+    if keyed:
+        lines = axes[0, 0].lines
+        labels = [pictures.literal(label) for label in cases]
+        made.legend(lines, labels, loc="outside lower center", ncols=across)
+    averaged = "seed" in table.varied and setting != "seed"
+    made.suptitle(pictures.literal(title) + (" (mean and range over seeds)" * averaged))
+    return made
 
 
 def _telling_keys(table: Table) -> list[str]:

@@ -76,6 +76,13 @@ def test_a_title_stays_text_in_the_page_the_table_and_the_figures(name):
     assert Path("r/table.csv").read_text().splitlines()[1].startswith('"\'=1+1 <script> $x^$",')
 
 
+def test_a_figure_that_fails_does_not_lose_the_table(monkeypatch, capsys):
+    monkeypatch.setattr("dapsim.scenarios.bundled.scaling._figure", lambda *_: 1 / 0)
+    assert cli.main(["run", written(SMALL), "--out", "r", "-q"]) == 0
+    assert "could not write scaling.png" in capsys.readouterr().err
+    assert stored("r/result.json")["files"] == ["profile.json", "report.html", "table.csv"]
+
+
 def test_a_copy_never_replaces_a_file(capsys):
     assert cli.main(["run", "scaling", "--copy", written("my edits")]) == 2
     assert "exists already" in capsys.readouterr().err

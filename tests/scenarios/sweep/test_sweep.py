@@ -52,7 +52,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr("dapsim.scenarios.sweep.plots.plots", lambda *_: [])
+    monkeypatch.setattr("dapsim.scenarios.sweep.plots.plots", lambda *_: {})
 
 
 def started():
@@ -136,6 +136,17 @@ def test_a_killed_sweep_leaves_no_process_and_resumes_to_the_same_file(stop, sta
     assert len(started()) == 9
     resumed, whole = (Path("results", n, "sweep.csv") for n in ("program-sweep", "program-sweep-2"))
     assert resumed.read_bytes() == whole.read_bytes()
+    assert not [*Path("results").rglob(".*"), *Path("results").rglob("unfinished-*")]
+
+
+def test_the_second_of_two_like_sweeps_says_why_not_and_the_first_finishes(capsys):
+    with sweep_held_at_its_third_point() as first:
+        for more in ([], ["--overwrite"], ["--out", "results/program-sweep"]):
+            assert cli.main([*SWEEP, *more]) == 2
+            assert "another dapsim command is writing in" in capsys.readouterr().err
+    assert first.returncode == 0
+    assert started() == ["40", "80", "120", "160"]
+    assert len(saved_points()) == len(rows_of("results/program-sweep/sweep.csv")) == 4
 
 
 def test_failed_points_are_kept_apart_and_tried_again(capsys, no_plots):
@@ -282,7 +293,9 @@ def test_plots_average_over_seeds_with_a_line_for_each_case():
         for k, name in enumerate(("a", "$b"), 1)
     ]
     rows = [row | {"double": 2 * row["weight"]} for row in rows]
-    [(name, figure)] = plots(Table(rows, [], ("weight", "seed"), ("penalty", "double"), 0), "$x^")
+    table = Table(rows, [], ("weight", "seed"), ("penalty", "double"), 0)
+    [(name, draw)] = plots(table, "$x^").items()
+    figure = draw()
     [axes] = figure.axes
     assert (name, axes.get_xscale()) == ("sweep-weight", "log")
     drawn = [line.get_xydata().tolist() for line in axes.lines]
