@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import rasterio
+import rasterio  # type: ignore[import-untyped]
 from numpy.typing import NDArray
-from rasterio.enums import ColorInterp, Interleaving, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.enums import ColorInterp, Interleaving, MaskFlags  # type: ignore[import-untyped]
+from rasterio.errors import NotGeoreferencedWarning  # type: ignore[import-untyped]
 
 from dapsim.errors import InputError
 from dapsim.scenarios.files.dataset import (

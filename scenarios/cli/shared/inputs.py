@@ -64,10 +64,9 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
         raise InputError(f"{path} is {found}: give real counts, with a row for each view")
     counts = counts.reshape(len(counts), -1, counts.shape[-1])
     if header.content is None and not options.axes and _looks_transposed(counts):
-        order = "bin,view" if counts.shape[1] == 1 else "slice,view,bin"
         raise InputError(
-            f"{path} seems not to have its views on the first axis, whose ends are nearly empty: "
-            f"state its order, such as --axes {order}"
+            f"{path} seems to have a column for each view, as its first and last rows are nearly "
+            "empty: state its order, with --axes bin,view or --axes view,bin"
         )
     if negative := np.count_nonzero(counts < 0):
         if not options.clip_negative:
@@ -82,13 +81,16 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
 
 
 def _looks_transposed(counts: NDArray[Any]) -> bool:
-    """Every view sees the whole object, while the outer bins and slices may see none of it."""
-    if len(counts) < FEWEST_TO_JUDGE or not np.isfinite(counts).all():
+    """Every view sees the whole object, while the outer bins may see none of it.
+
+    A volume has five other orders, and only a fit to its counts can tell them apart.
+    """
+    views, slices, bins = counts.shape
+    if slices > 1 or min(views, bins) < FEWEST_TO_JUDGE or not np.isfinite(counts).all():
         return False
-    first, *others = (counts.sum(axis=axes, dtype=float) for axes in ((1, 2), (0, 2), (0, 1)))
-    faint_ends = max(first[0], first[-1]) < first.mean() / 4
-    even = (sums.min() > sums.mean() / 4 > 0 for sums in others if len(sums) >= FEWEST_TO_JUDGE)
-    return bool(faint_ends and any(even))
+    rows, columns = (counts[:, 0].sum(axis=axis, dtype=float) for axis in (1, 0))
+    faint_ends = max(rows[0], rows[-1]) < rows.mean() / 4
+    return bool(faint_ends and columns.min() > columns.mean() / 4 > 0)
 
 
 def scan(
