@@ -77,7 +77,9 @@ class Words:
             return self.compare(_COMPARISONS[name], *args)
         if name in ("min", "max"):
             a, b = args
-            return builder.select(self.compare("<" if name == "max" else ">", a, b), b, a)
+            best = builder.select(self.compare("<" if name == "max" else ">", a, b), b, a)
+            has_nan = dtype.kind == "float" and not isinstance(b, ir.Constant)
+            return builder.select(self.compare("!=", b, b), b, best) if has_nan else best
         if name == "where":
             return builder.select(args[2], args[0], args[1])
         if dtype.kind != "float":
@@ -99,11 +101,8 @@ class Words:
         return self.of(float32 if self.dtype.bits == 16 else float64)
 
     def fold(self, name: str, total: Register, part: Register) -> Register:
-        """One step of a reduction. A NaN sticks, so that no test of convergence misses it."""
-        folded = self.apply(name, total, part)
-        if self.dtype.kind == "float" and name != "add":
-            return self.builder.select(self.compare("!=", part, part), part, folded)
-        return folded
+        """One step of a reduction."""
+        return self.apply(name, total, part)
 
     def _integer(self, name: str, *args: Register) -> Register:
         builder, signed = self.builder, self.dtype.kind == "int"

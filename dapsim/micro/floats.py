@@ -263,15 +263,27 @@ class Floats:
         return ~self.asm.any(self.asm.keep(self.nonzero(a)), self.asm.keep(self.nonzero(b)))
 
     def less(self, a: Word, b: Word, or_equal: bool = False) -> Bit:
-        asm = self.asm
-        nan_a, nan_b, zeros = self.is_nan(a), self.is_nan(b), self._both_zero(a, b)
+        nan_a, nan_b = self.is_nan(a), self.is_nan(b)
+        return self.asm.test_all(self._precedes(a, b, or_equal), ~nan_a, ~nan_b)
+
+    def extreme(self, out: Word, a: Word, b: Word, largest: bool) -> None:
+        """The larger or the smaller, and NaN if either is."""
+        asm, nan_a, nan_b = self.asm, self.is_nan(a), self.is_nan(b)
+        beaten = self._precedes(a, b) if largest else self._precedes(b, a)
+        asm.activate(~asm.test_all(beaten, ~nan_a), ~nan_b)
+        asm.copy(out, b)
+        asm.copy(out, a, masked=True)
+
+    def _precedes(self, a: Word, b: Word, or_equal: bool = False) -> Bit:
+        """a < b, or a <= b, where neither is NaN."""
+        asm, zeros = self.asm, self._both_zero(a, b)
         # Negative numbers compare the other way round, which also moves the tie.
         below = asm.test_less(a[:-1], b[:-1], ~a[-1] if or_equal else a[-1])
         answer = asm.own([asm.test_xor(below, a[-1])])
         asm.activate(asm.test_xor(a[-1], b[-1]))
         across = asm.test_any(a[-1], zeros) if or_equal else asm.test_all(a[-1], ~zeros)
         asm.copy(answer, [across], masked=True)
-        return asm.test_all(*answer, ~nan_a, ~nan_b)
+        return answer[0]
 
     def equal(self, a: Word, b: Word) -> Bit:
         nan, zeros = self.is_nan(a), self._both_zero(a, b)

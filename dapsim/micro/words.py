@@ -55,6 +55,8 @@ def word_routine(
             asm.store(out[0], unit.equal(*args))
         case "ne":
             asm.store(out[0], ~unit.equal(*args))
+        case "min" | "max" if isinstance(unit, Floats):
+            unit.extreme(out, args[0], args[1], name == "max")
         case "min":
             asm.select(out, unit.less(args[1], args[0]), args[1], args[0])
         case "max":
