@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import cache
-from dapsim.dtypes import uint64
+from dapsim.bits import planes
+from dapsim.bits.planes import LANES, and_, load, or_, or_across, shl, shr, splat, store, xor
 from dapsim.fast import arithmetic, raw, vector
 from dapsim.micro import isa
 from dapsim.micro.isa import Action, Source
@@ -22,7 +23,6 @@ from dapsim.micro.isa import Action, Source
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-LANES = 8
 # The control unit's calls and repeats, which overlap the array's work.
 CALL, RETURN = len(Action), len(Action) + 1
 
@@ -39,67 +39,52 @@ PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: 1, Source.C: 2, Source.A
 PLANE_OF |= {Source.EVERY_ROW: 4, Source.EVERY_COL: 4}
 SLIDING, REGISTER_PLANES = 7, 10
 
-_VECTOR = vector.Vector(uint64, LANES)
-_load, _store, _splat = (vector.FUNCTIONS[name] for name in ("load", "store", "splat"))
-_and, _or, _xor = (vector.FUNCTIONS[name] for name in ("and_", "or_", "xor_"))
-_shl, _shr = (vector.FUNCTIONS[name] for name in ("shl_", "shr_"))
-_or_across, _scalar = (vector.FUNCTIONS[name] for name in ("or_across", "scalar"))
 _inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
 
 
 @_inline
-def _get(plane: int, word: int) -> Any:
-    return _load(_VECTOR, plane, word)
-
-
-@_inline
-def _put(plane: int, word: int, bits: Any) -> None:
-    _store(_VECTOR, plane, word, bits)
-
-
-@_inline
 def _choose(mask: Any, if_true: Any, if_false: Any) -> Any:
-    return _xor(if_false, _and(mask, _xor(if_true, if_false)))
+    return xor(if_false, and_(mask, xor(if_true, if_false)))
 
 
 @_inline
 def _displaced(plane: int, word: int, places: int) -> Any:
     """Bits that lie `places` further on in a plane."""
-    low, high = _get(plane, word + (places >> 6)), _get(plane, word + (places >> 6) + 1)
-    high = _shl(_shl(high, _splat(_VECTOR, 1)), _splat(_VECTOR, 63 - (places & 63)))
-    return _or(_shr(low, _splat(_VECTOR, places & 63)), high)
+    low, high = load(plane, word + (places >> 6)), load(plane, word + (places >> 6) + 1)
+    high = shl(shl(high, splat(1)), splat(63 - (places & 63)))
+    return or_(shr(low, splat(places & 63)), high)
 
 
 @_inline
 def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> None:
     """An instruction that stays inside each PE."""
     q, c, a = zero + 8 * words, zero + 16 * words, zero + 24 * words
-    flips = _splat(_VECTOR, flip)
+    flips = splat(flip)
     if action <= Action.LOAD_A or action == Action.STORE:
         to = to if action == Action.STORE else q + 8 * words * action
         for w in range(0, words, LANES):
-            _put(to, w, _xor(_get(x, w), flips))
+            store(to, w, xor(load(x, w), flips))
     elif action == Action.STORE_ACTIVE:
         for w in range(0, words, LANES):
-            _put(to, w, _choose(_get(a, w), _xor(_get(x, w), flips), _get(to, w)))
+            store(to, w, _choose(load(a, w), xor(load(x, w), flips), load(to, w)))
     elif action >= Action.ADD_Q:
         addend = q if action == Action.ADD_Q else zero
-        ones = _splat(_VECTOR, -1 if action == Action.ADD_ONE else 0)
+        ones = splat(-1 if action == Action.ADD_ONE else 0)
         for w in range(0, words, LANES):
-            bits, carry = _xor(_get(x, w), flips), _get(c, w)
-            unlike = _xor(bits, _or(_get(addend, w), ones))
-            _put(q, w, _xor(unlike, carry))
-            _put(c, w, _choose(unlike, carry, bits))
+            bits, carry = xor(load(x, w), flips), load(c, w)
+            unlike = xor(bits, or_(load(addend, w), ones))
+            store(q, w, xor(unlike, carry))
+            store(c, w, _choose(unlike, carry, bits))
     elif action == Action.XOR_Q:
         for w in range(0, words, LANES):
-            _put(q, w, _xor(_get(q, w), _xor(_get(x, w), flips)))
+            store(q, w, xor(load(q, w), xor(load(x, w), flips)))
     elif action == Action.OR_Q:
         for w in range(0, words, LANES):
-            _put(q, w, _or(_get(q, w), _xor(_get(x, w), flips)))
+            store(q, w, or_(load(q, w), xor(load(x, w), flips)))
     else:
         to = q if action == Action.AND_Q else a
         for w in range(0, words, LANES):
-            _put(to, w, _and(_get(to, w), _xor(_get(x, w), flips)))
+            store(to, w, and_(load(to, w), xor(load(x, w), flips)))
 
 
 @_inline
@@ -109,22 +94,22 @@ def _shift(
     words, last = state[WORDS], state[ROWS + axis] - 1
     q, sliding = zero + 8 * words, zero + 8 * words * SLIDING
     step = direction * (1 if axis else state[COLS])
-    edge, joined = lines[axis, last if direction > 0 else 0], _splat(_VECTOR, -1 if cyclic else 0)
+    edge, joined = lines[axis, last if direction > 0 else 0], splat(-1 if cyclic else 0)
     for w in range(0, words, LANES):
-        _put(sliding, w, _get(q, w))
+        store(sliding, w, load(q, w))
     for w in range(0, words, LANES):
-        wrapped = _and(_displaced(sliding, w, -step * last), joined)
-        _put(q, w, _choose(_get(edge, w), wrapped, _displaced(sliding, w, step)))
+        wrapped = and_(_displaced(sliding, w, -step * last), joined)
+        store(q, w, _choose(load(edge, w), wrapped, _displaced(sliding, w, step)))
 
 
 @_inline
 def _spread(plane: int, axis: int, state: Integers, lines: Integers, r: Bytes) -> None:
     """Put R in every line along `axis`."""
     for w in range(0, state[WORDS], LANES):
-        bits = _splat(_VECTOR, 0)
+        bits = splat(0)
         for k in range(state[COLS - axis]):
-            bits = _or(bits, _and(_get(lines[1 - axis, k], w), _splat(_VECTOR, -np.int64(r[k]))))
-        _put(plane, w, bits)
+            bits = or_(bits, and_(load(lines[1 - axis, k], w), splat(-np.int64(r[k]))))
+        store(plane, w, bits)
 
 
 @_inline
@@ -133,11 +118,11 @@ def _gather(
 ) -> None:
     a = zero + 24 * state[WORDS]
     for k in range(state[COLS - axis]):
-        bits = _splat(_VECTOR, 0)
+        bits = splat(0)
         for w in range(0, state[WORDS], LANES):
-            active = _and(_get(a, w), _get(lines[1 - axis, k], w))
-            bits = _or(bits, _and(active, _xor(_get(x, w), _splat(_VECTOR, flip))))
-        r[k] = _scalar(_or_across(bits)) != 0
+            active = and_(load(a, w), load(lines[1 - axis, k], w))
+            bits = or_(bits, and_(active, xor(load(x, w), splat(flip))))
+        r[k] = or_across(bits) != 0
 
 
 @_inline
@@ -161,7 +146,7 @@ def _exchange(
         state[PORT] += (length + 7) >> 3
 
 
-@cache.jit(isa, vector, arithmetic, raw, _nrt=False)
+@cache.jit(isa, planes, vector, arithmetic, raw)
 def execute(
     code: NDArray[np.int32],
     numbers: Integers,
@@ -228,8 +213,8 @@ def execute(
         elif action == Action.SET_L:
             state[L] = state[N] // numbers[at] % numbers[at + 1]
         elif action == Action.ADVANCE:
-            planes = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
-            frames[frame + BASES + code[pc, TO_BASE]] += planes * size
+            ahead = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
+            frames[frame + BASES + code[pc, TO_BASE]] += ahead * size
         else:
             _exchange(action, x, flip, to, axis, state, r, port)
         pc, spent = pc + 1, spent + 1

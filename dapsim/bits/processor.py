@@ -12,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.bits import interpreter as unit
+from dapsim.bits.planes import LANES
 from dapsim.errors import InputError
 from dapsim.machine import Machine
 from dapsim.micro.isa import Action, Call, Instruction, Routine, Source
 
 MAX_SIDE = 256
 
-_VECTOR_BITS = 64 * unit.LANES
+_VECTOR_BITS = 64 * LANES
+_BETWEEN_PAUSES = 1 << 22  # cycles times a plane's words: a small part of a second
 _NO_PORT = np.zeros(0, np.uint8)
 
 
@@ -39,8 +41,8 @@ class Processor:
                 "use the fast engine, which gives the same cycles"
             )
         self._limit = machine.memory_bits
-        self._words = -(-rows * cols // _VECTOR_BITS) * unit.LANES
-        self._set_store(self._planes(0))
+        self._words = -(-rows * cols // _VECTOR_BITS) * LANES
+        self._set_store(self._planes(0), {})
         self._regions: weakref.WeakSet[Region] = weakref.WeakSet()
 
         self._state = np.zeros(len(unit.STATE), np.int64)
@@ -62,12 +64,14 @@ class Processor:
 
     def _planes(self, count: int) -> NDArray[np.uint64]:
         """Zeroed planes that start on a cache line."""
-        block = np.zeros(count * self._words + unit.LANES, np.uint64)
-        start = -block.ctypes.data // 8 % unit.LANES
+        block = np.zeros(count * self._words + LANES, np.uint64)
+        start = -block.ctypes.data // 8 % LANES
         return block[start : start + count * self._words].reshape(count, self._words)
 
-    def _set_store(self, store: NDArray[np.uint64]) -> None:
+    def _set_store(self, store: NDArray[np.uint64], addresses: dict[Region, int]) -> None:
         self.store, self._origin = store, store.ctypes.data
+        for region, address in addresses.items():
+            region.address = address
 
     def pack(self, grids: NDArray[np.bool_]) -> NDArray[np.uint64]:
         packed = np.packbits(grids.reshape(-1, self.shape[0] * self.shape[1]), 1, "little")
@@ -106,11 +110,16 @@ class Processor:
             free = region.address + region.planes
         if free + planes > len(self.store):
             needed = planes + sum(region.planes for region in regions)
-            old, free = self.store, 0
-            self._set_store(self._planes(max(needed, min(2 * needed, self._limit))))
+            store = self._planes(max(needed, min(2 * needed, self._limit)))
+            addresses, free = {}, 0
             for region in regions:
-                self.store[free : free + region.planes] = old[region.address :][: region.planes]
-                region.address, free = free, free + region.planes
+                store[free : free + region.planes] = self.store[region.address :][: region.planes]
+                addresses[region], free = free, free + region.planes
+            try:
+                self._set_store(store, addresses)
+            except KeyboardInterrupt:  # planes would be lost if only some had moved
+                self._set_store(store, addresses)
+                raise
         return free
 
     def hold(self, address: int, planes: int) -> Region:
@@ -127,7 +136,10 @@ class Processor:
     def run(self, cycles: int = sys.maxsize, port: NDArray[np.uint8] = _NO_PORT) -> bool:
         """Run on for up to `cycles`, and say whether the routine has ended."""
         arrays = self._code, self._numbers, self._state, self._frames, self._lines, self._r
-        return unit.execute(*arrays, port, cycles)
+        burst = _BETWEEN_PAUSES // self._words  # Python sees Ctrl-C only between bursts
+        while not (ended := unit.execute(*arrays, port, min(cycles, burst))) and cycles > burst:
+            cycles -= burst
+        return ended
 
     def upcoming(self) -> tuple[Instruction, list[int]]:
         """The instruction that a stopped routine will run next, and its base registers."""
@@ -145,11 +157,12 @@ class Processor:
             numbers: list[int] = []
             rows = [self._encode(item, numbers) for item in routine.code]
             rows.append([unit.RETURN, *[0] * (len(unit.COLUMNS) - 1)])
-            self._entries[routine] = len(self._source)
-            self._code = _appended(self._code, len(self._source), rows)
+            entry = len(self._source)
+            self._code = _appended(self._code, entry, rows)
             self._numbers = _appended(self._numbers, self._number_count, numbers)
             self._source += [*routine.code, None]
             self._number_count += len(numbers)
+            self._entries[routine] = entry  # last, so that Ctrl-C leaves no half-linked routine
         return self._entries[routine]
 
     def _encode(self, item: Instruction | Call, numbers: list[int]) -> list[int]:

@@ -1,1 +1,1 @@
-"""The fast engine: compiles the IR to fused, vectorised, threaded numba loops."""
+"""The fast engine: compiles the IR to fused, vectorised, threaded loops."""

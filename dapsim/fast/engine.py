@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -10,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.dtypes import int64
 from dapsim.fast import layout, runner
 from dapsim.fast.layout import LINE, Buffer
 from dapsim.fast.planner import Plan
@@ -19,23 +20,33 @@ from dapsim.ir import Graph, Type
 _plan = lru_cache(maxsize=128)(Plan)  # sweeps and scenarios run one program on many arrays
 
 
+class _Memory(weakref.ref["Held"]):
+    """A plane's buffer, as a weak reference that is handed to a callback when the plane goes."""
+
+    __slots__ = ("buffer", "words")
+    buffer: Buffer
+    words: NDArray[Any]
+
+
 class Held:
-    """A plane in a buffer, which goes back to `spares` when the plane is dropped."""
+    """A plane in a buffer, which goes back to `spares` when the plane is dropped.
 
-    __slots__ = ("address", "memory", "spares", "words")
+    There is no `__del__`, because Python discards a Ctrl-C that arrives while one runs.
+    """
 
-    def __init__(self, type: Type, spares: list[tuple[Buffer, NDArray[Any]]]) -> None:
+    __slots__ = ("__weakref__", "address", "memory", "words")
+
+    def __init__(self, type: Type, spares: deque[Any]) -> None:
         if spares:
-            self.memory, self.words = spares.pop()
+            spare = spares.pop()
+            buffer, words = spare.buffer, spare.words
         else:
-            self.memory = Buffer(layout.size(type))
-            self.words = self.memory.view(type)
-        self.address = self.memory.address
-        self.spares = spares
-
-    def __del__(self) -> None:
-        if hasattr(self, "spares") and not self.spares:
-            self.spares.append((self.memory, self.words))
+            buffer = Buffer(layout.size(type))
+            words = buffer.view(type)
+        self.address: int = buffer.address
+        self.words: NDArray[Any] = words
+        self.memory = memory = _Memory(self, spares.append)
+        memory.buffer, memory.words = buffer, words
 
 
 class FastEngine:
@@ -43,7 +54,7 @@ class FastEngine:
         self.threads = max(1, min(threads or runner.cores(), runner.cores()))
 
     def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> Held:
-        held = Held(type, [])
+        held = Held(type, deque(maxlen=0))
         held.words[...] = words()
         return held
 
@@ -68,27 +79,29 @@ class FastRunner:
             scratch.view(type, offsets[slot])[...] = number
         self._arguments = [scratch.view(type, offsets[slot]) for slot, type in plan.arguments]
         self._tallied = graph.tallied
-        self._totals = [(op, scratch.view(Type(int64, ()), offsets[s])) for s, op in plan.tallies]
+        self._plan = plan  # it keeps the kernels in memory
+        self._counts = scratch.bytes.view(np.int64)
+        self._tally_at = offsets[[slot for slot, _ in plan.tallies]] // 8
 
         self._slots = scratch.address + offsets
         self._tables = np.array(plan.tables, np.int64)
         self._code = code = np.array(plan.code, np.int64)
         calls = code[:, 0] == runner.CALL
         code[calls, 2] = self._tables.ctypes.data + 8 * code[calls, 2]
-        self._results: list[tuple[Type, list[Any]]] = [(v.type, []) for v in graph.results]
+        self._results = [(value.type, deque[Any](maxlen=1)) for value in graph.results]
         planes = struct.Struct(f"{len(graph.params) + len(graph.results)}q")
         self._bind = partial(planes.pack_into, self._slots.data, 0)
         addresses = code.ctypes.data, self._slots.ctypes.data
-        if plan.helpers:
-            self._run = partial(runner.crew().run, *addresses, plan.helpers)
+        if plan.workers:
+            self._run = partial(runner.pool().run, *addresses, plan.workers)
         else:
             self._run = partial(runner.run, *addresses)
 
     @property
     def tallies(self) -> NDArray[np.int64]:
         totals = dict.fromkeys(self._tallied, 0)
-        for op, total in self._totals:
-            totals[op] += int(total)
+        for (_, op), count in zip(self._plan.tallies, self._counts[self._tally_at], strict=True):
+            totals[op] += int(count)
         return np.array([*totals.values()], np.int64)
 
     def __call__(self, planes: Sequence[Held], scalars: Sequence[float]) -> list[Held]:
@@ -96,5 +109,10 @@ class FastRunner:
         self._bind(*[held.address for held in (*planes, *results)])
         for argument, number in zip(self._arguments, scalars, strict=True):
             argument[...] = number
-        self._run()
+        before = self._counts[self._tally_at]
+        try:
+            self._run()
+        except BaseException:  # an interrupted call is not counted at all
+            self._counts[self._tally_at] = before
+            raise
         return results

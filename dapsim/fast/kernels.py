@@ -1,34 +1,26 @@
-"""Turns a fused kernel into numba source, and that into machine code."""
+"""Turns a fused kernel into the text of its loops, and that into machine code."""
 
 from __future__ import annotations
 
-import hashlib
 import math
-import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
-from numba import types
-
 from dapsim import dtypes
-from dapsim.cache import c_function, source_of
-from dapsim.dtypes import DType
-from dapsim.fast import arithmetic, vector
 from dapsim.fast.expressions import Expressions, Term
 from dapsim.fast.fusion import Kernel, sums_rows
+from dapsim.fast.native import MachineCode, machine_code
 from dapsim.fast.source import Level, Source, Span
+from dapsim.fast.vector import Vector
 from dapsim.ir import COL, DEPTH, ROW, Op, Value
 
 _WORTH_SPLITTING = 6  # steps in a row, from which the interior gets a step without edge masks
-_WORDS = types.CPointer(types.int64)
-_SIGNATURE = types.void(_WORDS, _WORDS, types.int64, types.int64)
 
 
 class Compiled(NamedTuple):
     """`kernel(table, slots, first, stop)` does rows `first` to `stop`."""
 
-    address: int
+    code: MachineCode
     text: str
     table: list[int | Value]
     work: int  # rough host cycles for all rows
@@ -38,22 +30,11 @@ def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled
     writer = _Writer(kernel, constant)
     source, (rows, cols) = writer.source, kernel.extent
     text = writer.text()
-    shapes = tuple((n, t, source.lanes if wide else 1) for n, (t, wide) in source.types.items())
+    types = tuple(
+        (n, Vector(t, source.lanes if wide else 1)) for n, (t, wide) in source.types.items()
+    )
     work = rows * -(-cols // source.lanes) * (source.cost + len(kernel.sinks))
-    return Compiled(_machine_code(text, shapes, source.lanes).address, text, source.table, work)
-
-
-@cache
-def _machine_code(text: str, shapes: tuple[tuple[str, DType, int], ...], lanes: int) -> Any:
-    identity = text + "".join(map(source_of, (sys.modules[__name__], vector, arithmetic, dtypes)))
-    namespace: dict[str, Any]
-    namespace = {name: vector.Vector(dtype, count) for name, dtype, count in shapes}
-    namespace |= vector.FUNCTIONS | {"LANES": lanes, "__name__": __name__}
-    exec(text, namespace)  # generated from the IR: no user's text is in it
-    function = namespace["kernel"]
-    # Cached kernels from different processes must not share a symbol.
-    function.__qualname__ = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-    return c_function(function, _SIGNATURE, identity)
+    return Compiled(machine_code(text, types, source.lanes), text, source.table, work)
 
 
 class _Writer:

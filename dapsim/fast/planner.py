@@ -18,7 +18,7 @@ from dapsim.ir import Block, Graph, Op, Type, Value, reads
 _WORTH_THREADS = 40_000  # for a block: below it, passing data between cores costs what it saves
 _WORTH_FOLLOWING = 1_000  # for a kernel in such a block, whose data is on several cores already
 _SHARE = 6_000
-_BETWEEN_PAUSES = 1 << 22
+_INSTRUCTION = 10  # the runner's own work for one row of the plan
 _COUNTER = Type(int32, ())
 
 
@@ -32,7 +32,7 @@ class Plan:
         self.presets: list[tuple[int, Type, Any]] = []  # constants
         self.arguments: list[tuple[int, Type]] = []
         self.tallies: list[tuple[int, Op]] = []
-        self.helpers = 0  # the most other threads that it keeps busy
+        self.workers = 0  # the most other threads that it keeps busy
         self._graph = graph
         self._threads = threads
         self._home = {value: slot for slot, value in enumerate(graph.params)}
@@ -103,7 +103,9 @@ class Plan:
         self.tables += [self._home[e] if isinstance(e, Value) else e for e in compiled.table]
         splits = threaded and not any(map(fusion.sums_rows, kernel.sinks))
         shares = self._shares(compiled.work) if splits else 1
-        call = partial(self._emit, runner.CALL, compiled.address, table)
+        call = partial(
+            self._emit, runner.CALL, compiled.code.address, table, work=compiled.work // shares
+        )
         self._fork([partial(call, *part) for part in _split(rows, shares)], shares)
         return [op.result for op in kernel.sinks]
 
@@ -203,8 +205,7 @@ class Plan:
                 self._swapped |= {slot, end}
                 ends = [{slot: end, end: slot}.get(other, other) for other in ends]
         leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
-        between_pauses = 1 << (_BETWEEN_PAUSES // (self._work(*self._steps(body)) + 1)).bit_length()
-        self._emit(runner.NEXT, counter, top, -1 if self._sharing else between_pauses - 1)
+        self._emit(runner.NEXT, counter, top)
         test[3] = leave[2] = len(self.code)
         self._release(sorted(spare))
         self._carried = outer
@@ -233,19 +234,22 @@ class Plan:
             for part in parts:
                 part()
         else:
-            self.helpers = max(self.helpers, len(runs) - 1)
-            fork, share, free = self._emit(runner.FORK), self._emit(runner.SHARE), self._free
+            others, joins, free = len(runs) - 1, [], self._free
+            self.workers = max(self.workers, others)
+            link = self._emit(runner.FORK, 0, others)
             for first, stop in runs:
                 self._free = defaultdict(list)  # each thread's scratch is its own
                 for part in parts[first:stop]:
                     part()
-                share[1] = fork[1] = len(self.code)
-                share = self._emit(runner.SHARE)
+                link[1] = len(self.code)
+                joins.append(link := self._emit(runner.JOIN))
+            for join in joins:
+                join[2:4] = len(self.code), others
             self._free = free
         self._sharing = outer
 
-    def _emit(self, *words: int) -> list[int]:
-        self.code.append([*words, *[0] * (runner.WIDTH - len(words))])
+    def _emit(self, *words: int, work: int = 0) -> list[int]:
+        self.code.append([*words, *[0] * (runner.WORK - len(words)), work + _INSTRUCTION])
         return self.code[-1]
 
     def _tally(self, op: Op, count: int) -> None:
@@ -253,11 +257,13 @@ class Plan:
         self._emit(runner.TALLY, total, count)
 
     def _copy(self, value: Value, slot: int) -> int:
-        self._emit(runner.COPY, slot, self._home[value], layout.size(value.type))
+        size = layout.size(value.type)
+        self._emit(runner.COPY, slot, self._home[value], size, work=size // 16)
         return slot
 
     def _zeros(self, type: Type) -> int:
-        self._emit(runner.ZERO, slot := self._take(type), layout.size(type))
+        slot, size = self._take(type), layout.size(type)
+        self._emit(runner.ZERO, slot, size, work=size // 16)
         return slot
 
     def _constant(self, type: Type, number: Any) -> int:

@@ -7,18 +7,18 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-_I64 = ir.IntType(64)
+_I64, _BYTE, _BIT = ir.IntType(64), ir.IntType(8), ir.IntType(1)
 
 
 def _primitive(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """A numba function on integers, from a function that emits its LLVM."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
-        def lower(context: Any, builder: Any, _: Any, packed: Any) -> Any:
-            result = emit(builder, *cgutils.unpack_tuple(builder, packed[0]))
+        def lower(context: Any, builder: Any, typed: Any, packed: Any) -> Any:
+            args = [builder.extract_value(packed[0], k) for k in range(len(typed.args[0]))]
+            result = emit(builder, *args)
             return context.get_dummy_value() if signature == types.none else result
 
         def typer(context: Any, *args: Any) -> Any:
@@ -41,7 +41,7 @@ def counter(builder: Any, address: Any) -> Any:
 
 @_primitive(types.CPointer(types.uint8))
 def flag(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, cgutils.voidptr_t)
+    return builder.inttoptr(address, _BYTE.as_pointer())
 
 
 @_primitive(types.none)
@@ -52,13 +52,16 @@ def call(builder: Any, kernel: Any, *args: Any) -> None:
 
 @_primitive(types.none)
 def copy(builder: Any, target: Any, source: Any, size: Any) -> None:
-    pointers = (builder.inttoptr(address, cgutils.voidptr_t) for address in (target, source))
-    cgutils.raw_memcpy(builder, *pointers, size, 1)
+    pointers = [builder.inttoptr(address, _BYTE.as_pointer()) for address in (target, source)]
+    memcpy = builder.module.declare_intrinsic("llvm.memcpy", [*(p.type for p in pointers), _I64])
+    builder.call(memcpy, [*pointers, size, _BIT(0)])
 
 
 @_primitive(types.none)
 def zero(builder: Any, target: Any, size: Any) -> None:
-    cgutils.memset(builder, builder.inttoptr(target, cgutils.voidptr_t), size, 0)
+    pointer = builder.inttoptr(target, _BYTE.as_pointer())
+    memset = builder.module.declare_intrinsic("llvm.memset", [pointer.type, _I64])
+    builder.call(memset, [pointer, _BYTE(0), size, _BIT(0)])
 
 
 @_primitive(types.int64)
@@ -82,6 +85,4 @@ def pause(builder: Any, _: Any) -> None:
     """Tell an x86 core that it is only waiting."""
     if binding.get_process_triple().startswith("x86"):
         hint = ir.FunctionType(ir.VoidType(), [])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, hint, "llvm.x86.sse2.pause"), []
-        )
+        builder.call(builder.module.declare_intrinsic("llvm.x86.sse2.pause", fnty=hint), [])

@@ -1,10 +1,13 @@
 """Steps through a plan, calling kernels, without the GIL.
 
-A plan is rows of five integers: an instruction and its operands. Planes are named by slots, whose
-table holds their addresses.
+A plan is rows of six integers: an instruction, four operands, and an estimate of its work. Planes
+are named by slots, whose table holds their addresses.
 
-Work for other threads goes into their mailboxes. The caller takes back whatever has not been
-started by the time that its own share is done, so a sleeping or crowded-out thread delays nobody.
+Parallel work is fork and join. The caller runs the first task and posts each other one to a
+worker's mailbox. It then steals those that have not started, so a sleeping worker delays nobody.
+
+Every thread pauses after a fixed amount of work. The caller returns to Python, which raises a
+pending Ctrl-C, and a worker looks whether its task has been cancelled.
 """
 
 from __future__ import annotations
@@ -29,31 +32,33 @@ from dapsim.fast.layout import LINE, Buffer
     START,  # counter slot, first value
     TEST,  # counter slot, limit slot, row to go to when the limit is reached
     LEAVE,  # bool slot, row to go to when it is true
-    NEXT,  # counter slot, row of the loop's TEST, mask of the trips after which to go straight on
+    NEXT,  # counter slot, row of the loop's TEST
     TALLY,  # slot of the int64 total, int32 slot to add
-    FORK,  # row after all shares; the first share follows
-    SHARE,  # row of the next share, or of the end of the fork; also ends the share before it
+    FORK,  # row of the first task's JOIN, number of other tasks; the first task follows
+    JOIN,  # row of the next task's JOIN, row after the last JOIN, number of other tasks
     STOP,
 ) = range(12)
-WIDTH = 5
+WORK, WIDTH = 5, 6
 
 _EMPTY, _POSTED, _TAKEN = range(3)
 _STATE, _PLAN, _ROW, _SLOTS = range(4)  # the words of a mailbox
-_BUSY, _CLOSING = range(2)  # the words of the board, which the mailboxes follow
+_BUSY, _CANCELLED, _CLOSING = range(3)  # the words of the board, which the mailboxes follow
 _MAILBOX = 2 * LINE
 _PATIENCE = 40_000  # idle turns before a thread sleeps: under a millisecond
+_BETWEEN_PAUSES = 1 << 24  # work, in rough host cycles
+_TURN = 50  # the work of one idle turn
 
 
 @jit(raw)
-def _steps(plan: int, row: int, table: int) -> int:
-    """Run from `row` to the next FORK, SHARE or STOP, or a loop's pause, and return that row."""
+def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
+    """Run to a FORK, JOIN or STOP, or until the budget is spent. Gives the row and what is left."""
     slots = raw.words(table)
     while True:
         code = raw.words(plan + 8 * WIDTH * row)
         instruction, a, b, c = code[0], code[1], code[2], code[3]
-        if instruction >= FORK:
-            return row
-        row += 1
+        if instruction >= FORK or budget <= 0:
+            return row, budget
+        row, budget = row + 1, budget - code[WORK]
         if instruction == CALL:
             raw.call(a, b, table, c, code[4])
         elif instruction == COPY:
@@ -70,8 +75,6 @@ def _steps(plan: int, row: int, table: int) -> int:
             row = b if raw.flag(slots[a])[0] else row
         elif instruction == NEXT:
             raw.counter(slots[a])[0] += 1
-            if not raw.counter(slots[a])[0] & c:
-                return int(b)
             row = b
         else:
             raw.words(slots[a])[0] += raw.counter(slots[b])[0]
@@ -81,44 +84,70 @@ def _steps(plan: int, row: int, table: int) -> int:
 def _run(plan: int, row: int, table: int, board: int) -> int:
     """Run to a pause and return its row, or to the end and return 0.
 
-    With no board, this thread does every share.
+    With no board, this thread runs every task in turn.
     """
     if board:
         raw.post(board + 8 * _BUSY, 1)
-    row = _steps(plan, row, table)
-    while raw.words(plan)[WIDTH * row] == FORK:
-        end, share = raw.words(plan)[WIDTH * row + 1], raw.words(plan)[WIDTH * (row + 1) + 1]
-        mailbox = board
-        while board and share != end:
-            mailbox += _MAILBOX
-            letter = raw.words(mailbox)
-            letter[_PLAN], letter[_ROW], letter[_SLOTS] = plan, share + 1, table
-            raw.post(mailbox, _POSTED)
-            share = raw.words(plan)[WIDTH * share + 1]
-        share = _steps(plan, row + 2, table)
-        while not board and share != end:
-            share = _steps(plan, share + 1, table)
-        while mailbox != board:
-            if raw.peek(mailbox) == _POSTED and raw.claim(mailbox, _POSTED, _EMPTY):
-                _steps(plan, raw.words(mailbox)[_ROW], table)
-            while raw.peek(mailbox) != _EMPTY:
+    budget = int(_BETWEEN_PAUSES)
+    while True:
+        row, budget = _steps(plan, row, table, budget)
+        code = raw.words(plan + 8 * WIDTH * row)
+        if code[0] == STOP:
+            if board:
+                raw.post(board + 8 * _BUSY, 0)
+            return 0
+        if budget <= 0:
+            return row
+        if not board:
+            row += 1
+        elif code[0] == FORK:
+            join = code[1]
+            for worker in range(code[2]):
+                mailbox = board + _MAILBOX * (worker + 1)
+                letter = raw.words(mailbox)
+                letter[_PLAN], letter[_ROW], letter[_SLOTS] = plan, join + 1, table
+                raw.post(mailbox, _POSTED)
+                join = raw.words(plan)[WIDTH * join + 1]
+            row += 1
+        else:
+            after = code[2]
+            for mailbox in range(board + _MAILBOX * code[3], board, -_MAILBOX):
+                state = raw.peek(mailbox)
+                if state == _POSTED and raw.claim(mailbox, _POSTED, _EMPTY):
+                    after = raw.words(mailbox)[_ROW]
+                    break
+                if state != _EMPTY:
+                    after = row
+            if after == row:
                 raw.pause(0)
-            mailbox -= _MAILBOX
-        row = _steps(plan, end + 1, table)
-    if board:
-        raw.post(board + 8 * _BUSY, 0)
-    return 0 if raw.words(plan)[WIDTH * row] == STOP else row
+            row, budget = after, budget - _TURN
+
+
+@jit(raw)
+def _cancel(board: int, workers: int) -> None:
+    """Abandon every task, and return when no worker is running one."""
+    raw.post(board + 8 * _CANCELLED, 1)
+    for worker in range(workers):
+        mailbox = board + _MAILBOX * (worker + 1)
+        while not raw.claim(mailbox, _POSTED, _EMPTY) and raw.peek(mailbox) != _EMPTY:
+            raw.pause(0)
+    raw.post(board + 8 * _CANCELLED, 0)
+    raw.post(board + 8 * _BUSY, 0)
 
 
 @jit(raw)
 def _serve(board: int, mailbox: int) -> None:
-    """Do the shares that arrive, until none has for a while."""
+    """Run the tasks that arrive, until none has for a while."""
     idle = 0
     while idle < _PATIENCE and not raw.peek(board + 8 * _CLOSING):
         for _ in range(100):
             if raw.peek(mailbox) == _POSTED and raw.claim(mailbox, _POSTED, _TAKEN):
                 letter = raw.words(mailbox)
-                _steps(letter[_PLAN], letter[_ROW], letter[_SLOTS])
+                plan, row, table = letter[_PLAN], letter[_ROW], letter[_SLOTS]
+                while raw.words(plan)[WIDTH * row] != JOIN:
+                    row = _steps(plan, row, table, int(_BETWEEN_PAUSES))[0]
+                    if raw.peek(board + 8 * _CANCELLED):
+                        break
                 raw.post(mailbox, _EMPTY)
                 idle = 0
             raw.pause(0)
@@ -131,14 +160,13 @@ def cores() -> int:
 
 
 def run(plan: int, table: int, board: int = 0) -> None:
-    """A long loop pauses now and then, so that Python can notice Ctrl-C."""
     row = 0
     while row := _run(plan, row, table, board):
         pass
 
 
-class Crew:
-    """The threads that take shares. One plan at a time has them, and others run alone."""
+class Pool:
+    """The worker threads. One plan at a time has them, and others run alone."""
 
     def __init__(self) -> None:
         self._board = Buffer(_MAILBOX * cores())
@@ -149,21 +177,24 @@ class Crew:
             threading.Thread(target=self._work, args=[n], name="dapsim", daemon=True)
             for n in range(cores() - 1)
         ]
-        _serve.compile((types.int64, types.int64))  # type: ignore[attr-defined]
+        for function in _serve, _cancel:
+            function.compile((types.int64, types.int64))  # type: ignore[union-attr]
+        atexit.register(self._close)  # before Python frees the code that they are running
         for thread in self._threads:
             thread.start()
-        atexit.register(self._close)  # before Python frees the code that they are running
 
-    def run(self, plan: int, table: int, helpers: int) -> None:
-        if not self._in_use.acquire(blocking=False):
+    def run(self, plan: int, table: int, workers: int) -> None:
+        if self._in_use.locked():
             return run(plan, table)
-        try:
-            for wanted in self._wanted[:helpers]:
+        with self._in_use:  # unlike acquire(), this leaves no gap for Ctrl-C to fall in
+            for wanted in self._wanted[:workers]:
                 if not wanted.is_set():
                     wanted.set()
-            run(plan, table, self._board.address)
-        finally:
-            self._in_use.release()
+            try:
+                run(plan, table, self._board.address)
+            except BaseException:
+                _cancel(self._board.address, workers)
+                raise
 
     def _work(self, number: int) -> None:
         wanted, board = self._wanted[number], self._board.address
@@ -180,4 +211,4 @@ class Crew:
                 thread.join(0.01)
 
 
-crew = cache(Crew)
+pool = cache(Pool)

@@ -117,7 +117,8 @@ class Source:
             step = _block(inside, step) + _block("else:", self._edge_step)
         row = [
             *self._lines[Level.ROW],
-            f"c, end = {columns[0]}, {columns[1]}",
+            f"c = {columns[0]}",
+            f"end = {columns[1]}",
             *_block("while c < end:", [*step, f"c += {stride}"]),
             *self._endings[Level.ROW],
         ]

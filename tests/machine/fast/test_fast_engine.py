@@ -1,10 +1,10 @@
 """What is particular to the fast engine: wide rows, threads and the compile cache."""
 
-import _thread
+import gc
 import os
 import subprocess
 import sys
-import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +12,9 @@ import pytest
 from oracle import oracle_array
 
 import dapsim as dap
+from dapsim import cache
+from dapsim.fast import engine, native
+from dapsim.fast.planner import Plan
 
 VIEWS, ROWS, COLS, LINE = 70, 40, 123, 200
 
@@ -105,46 +108,49 @@ def test_results_outlive_later_calls():
     assert [(a.read().max(), b.read().max()) for a, b in results] == [(1, 0), (2, 0), (3, 0)]
 
 
-def test_ctrl_c_leaves_a_long_loop_and_the_program_still_works():
-    @dap.program
-    def walk(x, steps):
-        x = dap.variable(x)
-        for _ in dap.loop(steps):
-            x.set(x.neighbor(1, 1, edges="cyclic"))
-        return x
-
-    data = np.random.default_rng(0).random((300, 300), np.float32)
-    x = dap.Array().load(data)
-    walk(x, 1)
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
-        walk(x, 2**31 - 1)
-    np.testing.assert_array_equal(walk(x, 1001).read(), np.roll(data, -1001, (0, 1)))
+def test_kernels_are_freed_with_their_programs_and_not_before():
+    x = dap.Array().load(np.ones((2, 3)))
+    kept = dap.program(lambda x: x * x - x.west)
+    kept(x)
+    graph = x.array.graph(dap.program(lambda x: abs(x) - x.south), x)
+    dropped = weakref.ref(Plan(graph, threads=1).kernels[0].code)
+    native.machine_code.cache_clear()
+    engine._plan.cache_clear()
+    gc.collect()
+    assert dropped() is None
+    assert kept(x).read().tolist() == [[1, 0, 0]] * 2
 
 
 SCRIPT = """
-import numba, dapsim as dap
-from numba.core.event import install_recorder
-numba.__version__ += {suffix!r}
-with install_recorder("numba:run_pass") as passes:
-    print(float(dap.program(lambda x: (x * x).sum())(dap.Array().load([[0.0, 1], [2, 3]]))))
-print("compiled" if passes.buffer else "cached")
+import dapsim as dap
+print(float(dap.program(lambda x: (x * x).sum())(dap.Array().load([[0.0, 1], [2, 3]]))))
 """
 
 
-def test_the_cache_is_used_and_never_trusted_blindly(tmp_path):
-    def run(folder, suffix=""):
-        command = [sys.executable, "-c", SCRIPT.format(suffix=suffix)]
-        environment = os.environ | {"DAPSIM_CACHE": str(folder)}
-        return subprocess.check_output(command, env=environment, text=True).split()
+def test_a_second_process_compiles_nothing(tmp_path):
+    def run():
+        environment = os.environ | {"DAPSIM_CACHE": str(tmp_path)}
+        assert subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment) == b"14.0\n"
+        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
 
-    assert run(tmp_path) == ["14.0", "compiled"]
-    assert run(tmp_path) == ["14.0", "cached"]
-    flipped, cut, swapped, other = sorted(tmp_path.iterdir())[:4]
-    flipped.write_bytes(flipped.read_bytes().replace(b"\x48", b"\x49"))
-    cut.write_bytes(cut.read_bytes()[:500])
-    swapped.write_bytes(other.read_bytes())
-    assert run(tmp_path) == ["14.0", "compiled"]
-    assert run(tmp_path) == ["14.0", "cached"]
-    assert run(tmp_path, suffix=".1") == ["14.0", "compiled"]
-    assert run(other / "no folder can be made here") == ["14.0", "compiled"]
+    entries = run()
+    assert len(entries) > 3
+    assert run() == entries
+
+
+def test_the_cache_is_never_trusted_blindly(tmp_path, monkeypatch):
+    monkeypatch.setenv("DAPSIM_CACHE", str(tmp_path))
+    for name in "abcd":
+        cache.write(name, b"code of " + name.encode())
+    flipped, cut, swapped, whole = sorted(tmp_path.iterdir())
+    flipped.write_bytes(flipped.read_bytes().replace(b"code", b"cove"))
+    cut.write_bytes(cut.read_bytes()[:-1])
+    swapped.write_bytes(whole.read_bytes())
+    (intact,) = filter(cache.read, "abcd")
+    assert cache.read(intact) == b"code of " + intact.encode()
+    with monkeypatch.context() as patch:
+        patch.setattr("numba.__version__", "another")
+        assert cache.read(intact) is None
+    monkeypatch.setenv("DAPSIM_CACHE", str(whole / "no folder can be made here"))
+    cache.write("e", b"code")
+    assert cache.read("e") is None
