@@ -1,4 +1,24 @@
-"""Writes the expression for a value at a position, following it back through views to memory."""
+"""Writes the expression for a value at a position, following it back through views to memory.
+
+A kernel computes one vector at a time: row `r`, and the columns from `c` on. Shifts, moves and
+indices copy nothing. They change the position at which their operand is read. To find
+`(x * y).south + x` at (r, c), with planar edges:
+
+1. `add` asks for both of its operands at (r, c).
+2. The shift asks for `x * y` at (r + 1, c), and guards that position with `0 <= r + 1 < rows`.
+3. `mul` passes the position on. `x` and `y` are in memory, so each becomes a masked load, which
+   gives zero where the guard fails.
+4. A product of zeros is zero, so that term is `zeroed`, and the shift need not mask it again.
+
+With the names spelled out, the text is:
+
+    inside = between(Bool_, r + 1, 0, rows)
+    product = mul_(load(Float32s, x_next_row, c, inside), load(Float32s, y_next_row, c, inside))
+    result = add_(product, load(Float32s, x_row, c))
+
+A coordinate is the "same" in all lanes, as a row is; a "ramp" of consecutive numbers, as columns
+are; or "any" vector, as after a move by a different distance in each lane. The last needs a gather.
+"""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30, "
 _WORTH_A_STORE = 4
 _WORTH_HOISTING = 12
 _LONGEST_SUM = 1024  # terms; past that, float32's rounding errors could pile up to 1e-5
-_LARGEST_KERNEL = 120  # operations; numba's compile time grows faster than that
+_LARGEST_KERNEL = 120  # operations; compile time grows faster than that
 
 Path = tuple[Any, ...]  # how a reader's position is changed on the way to a value
 
@@ -34,7 +34,7 @@ class Kernel:
     """One pass over the rows and columns of `extent`."""
 
     extent: tuple[int, int]
-    sinks: list[Op] = field(default_factory=list)  # their results, in order, are stored
+    outputs: list[Op] = field(default_factory=list)  # their results, in order, are stored
     inlined: dict[Value, Op] = field(default_factory=dict)
     inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
 
@@ -52,7 +52,7 @@ def step_reads(step: Step) -> list[Value]:
     if not isinstance(step, Kernel):
         ops = step if isinstance(step, tuple) else (step,)
         return [*dict.fromkeys(v for op in ops for v in reads(op) if v not in ops[0].results)]
-    bases = [op.args[0] for op in step.sinks if op.name == "update"]
+    bases = [op.args[0] for op in step.outputs if op.name == "update"]
     return [*dict.fromkeys([*step.inputs, *bases])]
 
 
@@ -72,7 +72,7 @@ def schedule(block: Block) -> list[Kernel | Op]:
     maker: dict[Value, Kernel | Op] = {}
     for step in _stored(ops, block.results):
         if isinstance(step, Kernel):
-            made, step = tuple(op.result for op in step.sinks), _place(step, steps, maker)
+            made, step = tuple(op.result for op in step.outputs), _place(step, steps, maker)
         else:
             made = step.results
             steps.append(step)
@@ -80,8 +80,8 @@ def schedule(block: Block) -> list[Kernel | Op]:
     needed = {*block.results, *(value for step in steps for value in step_reads(step))}
     for step in steps:
         if isinstance(step, Kernel):
-            step.sinks = [op for op in step.sinks if op.result in needed]
-    return [step for step in steps if isinstance(step, Op) or step.sinks]
+            step.outputs = [op for op in step.outputs if op.result in needed]
+    return [step for step in steps if isinstance(step, Op) or step.outputs]
 
 
 def _simplified(op: Op) -> Iterator[Op]:
@@ -171,11 +171,11 @@ def _kernel_for(
     if not (
         isinstance(kernel, Kernel)
         and kernel.extent == extent
-        and all(map(sums_rows, [op, *kernel.sinks]))
+        and all(map(sums_rows, [op, *kernel.outputs]))
         and all(reader is not kernel for reader, _ in contexts)
     ):
         later.append(kernel := Kernel(extent))
-    kernel.sinks.insert(0, op)
+    kernel.outputs.insert(0, op)
     return kernel
 
 
@@ -236,29 +236,29 @@ def _place(kernel: Kernel, steps: list[Kernel | Op], maker: dict[Value, Kernel |
     at = max((at for at, step in enumerate(steps) if step in sources), default=-1)
     host = steps[at] if sources else None
     if isinstance(host, Kernel) and _can_join(kernel, host):
-        host.sinks += kernel.sinks
+        host.outputs += kernel.outputs
         host.inlined |= kernel.inlined
         for value, in_place in kernel.inputs.items():
             if maker.get(value) is not host:
                 host.inputs[value] = host.inputs.get(value, True) and in_place
         return host
     # Rows, columns and scalars go early, so that they do not come between planes that could fuse.
-    early = min(kernel.extent) == 1 and kernel.sinks[0].name != "update"
+    early = min(kernel.extent) == 1 and kernel.outputs[0].name != "update"
     steps.insert(at + 1 if early else len(steps), kernel)
     return kernel
 
 
 def _can_join(kernel: Kernel, host: Kernel) -> bool:
-    sinks = kernel.sinks + host.sinks
-    shared = [op for op in host.sinks if op.result in kernel.inputs]
+    outputs = kernel.outputs + host.outputs
+    shared = [op for op in host.outputs if op.result in kernel.inputs]
     return (
         kernel.extent == host.extent
         and len(kernel.inlined) + len(host.inlined) <= _LARGEST_KERNEL
-        and not any(op.name == "update" or sums_rows(op) for op in sinks)
+        and not any(op.name == "update" or sums_rows(op) for op in outputs)
         and all(kernel.inputs[op.result] and op.name != "reduce" for op in shared)
     )
 
 
 def sums_rows(op: Op) -> bool:
-    """Whether every row adds into one result, so that threads cannot share out the rows."""
+    """Whether every row adds into one result, so that threads cannot divide the rows."""
     return op.name == "reduce" and op.attr[1] == ROW

@@ -33,12 +33,12 @@ def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled
     types = tuple(
         (n, Vector(t, source.lanes if wide else 1)) for n, (t, wide) in source.types.items()
     )
-    work = rows * -(-cols // source.lanes) * (source.cost + len(kernel.sinks))
+    work = rows * -(-cols // source.lanes) * (source.cost + len(kernel.outputs))
     return Compiled(machine_code(text, types, source.lanes), text, source.table, work)
 
 
 class _Writer:
-    """Writes a kernel's sinks: stores, reductions and updates."""
+    """Writes a kernel's outputs: stores, reductions and updates."""
 
     def __init__(self, kernel: Kernel, constant: Callable[[Value], Any]) -> None:
         self.source = Source(narrow=kernel.extent[1] == 1)
@@ -46,17 +46,17 @@ class _Writer:
         self._values = Expressions(kernel, self.source, constant)
 
     def text(self) -> str:
-        self._sinks()
+        self._outputs()
         columns = self._columns()
         if not self._values.edges or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
             return self.source.text(columns, None)
         self.source.keep_step_for_edges()
         self._values.ignore_edges()
-        self._sinks()
+        self._outputs()
         return self.source.text(columns, self._values.interior())
 
-    def _sinks(self) -> None:
-        for op in self._kernel.sinks:
+    def _outputs(self) -> None:
+        for op in self._kernel.outputs:
             if op.name == "update":
                 at = dict(zip(op.attr, map(self._values.integer, op.args[2:]), strict=True))
                 self._store(op, op.args[1], at.get(DEPTH, "0"), at.get(ROW, "r"), at.get(COL, "c"))
@@ -104,10 +104,10 @@ class _Writer:
 
     def _columns(self) -> Span:
         """The columns to visit. A moved row is mostly zeros, which a sum can skip."""
-        source, width, sinks = self.source, self._values.width, self._kernel.sinks
-        terms = [self._term(op.args[0]) for op in sinks if op.attr == ("add", ROW)]
+        source, width, outputs = self.source, self._values.width, self._kernel.outputs
+        terms = [self._term(op.args[0]) for op in outputs if op.attr == ("add", ROW)]
         spans = [term.support for term in terms if term.support]
-        if len(spans) < len(sinks):
+        if len(spans) < len(outputs):
             return "0", width
         low, high = self._values.hull(spans)
         for factor in dict.fromkeys(factor for term in terms for factor in term.factors):

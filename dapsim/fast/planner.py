@@ -17,7 +17,7 @@ from dapsim.ir import Block, Graph, Op, Type, Value, reads
 # Amounts of work, in the rough cycles of `Compiled.work`.
 _WORTH_THREADS = 40_000  # for a block: below it, passing data between cores costs what it saves
 _WORTH_FOLLOWING = 1_000  # for a kernel in such a block, whose data is on several cores already
-_SHARE = 6_000
+_TASK = 6_000
 _INSTRUCTION = 10  # the runner's own work for one row of the plan
 _COUNTER = Type(int32, ())
 
@@ -39,8 +39,8 @@ class Plan:
         self._free: dict[int, list[int]] = defaultdict(list)
         self._carried: set[int] = set()
         self._swapped: set[int] = set()
-        self._sharing = False
-        self._steps = cache(partial(sharing.shared_steps, graph=graph))
+        self._in_task = False
+        self._steps = cache(partial(sharing.parallel_steps, graph=graph))
         self._compile = cache(partial(compile_kernel, constant=graph.constant))
         self._program()
 
@@ -86,7 +86,7 @@ class Plan:
         if isinstance(step, Kernel):
             return self._kernel(step, dying, threaded)
         if isinstance(step, tuple):
-            return self._shared_loops(step, dying)
+            return self._parallel_loops(step, dying)
         if step.name == "activity":
             self._tally(step.attr, self._home[step.args[0]])
         elif step.name == "blank":
@@ -96,21 +96,21 @@ class Plan:
         return step.results
 
     def _kernel(self, kernel: Kernel, dying: list[Value], threaded: bool) -> Sequence[Value]:
-        for op in kernel.sinks:
+        for op in kernel.outputs:
             self._home[op.result] = self._target(op, kernel, dying)
         compiled, rows = self._compile(kernel), kernel.extent[0]
         table = len(self.tables)
         self.tables += [self._home[e] if isinstance(e, Value) else e for e in compiled.table]
-        splits = threaded and not any(map(fusion.sums_rows, kernel.sinks))
-        shares = self._shares(compiled.work) if splits else 1
+        splits = threaded and not any(map(fusion.sums_rows, kernel.outputs))
+        tasks = self._tasks(compiled.work) if splits else 1
         call = partial(
-            self._emit, runner.CALL, compiled.code.address, table, work=compiled.work // shares
+            self._emit, runner.CALL, compiled.code.address, table, work=compiled.work // tasks
         )
-        self._fork([partial(call, *part) for part in _split(rows, shares)], shares)
-        return [op.result for op in kernel.sinks]
+        self._fork([partial(call, *part) for part in _split(rows, tasks)], tasks)
+        return [op.result for op in kernel.outputs]
 
     def _target(self, op: Op, kernel: Kernel, dying: list[Value]) -> int:
-        """Where a sink writes: over an input that is done with, if there is one."""
+        """Where an output is written: over an input that is done with, if there is one."""
         if op.name == "update":
             return self._writable(op.args[0], dying, op.args[0] not in kernel.inputs)
         spare = [v for v in dying if kernel.inputs[v] and v.type == op.result.type]
@@ -139,7 +139,7 @@ class Plan:
             carried.append(slots)
         return carried
 
-    def _shared_loops(self, loops: tuple[Op, ...], dying: list[Value]) -> Sequence[Value]:
+    def _parallel_loops(self, loops: tuple[Op, ...], dying: list[Value]) -> Sequence[Value]:
         graph, work = self._graph, self._work(loops)
         sums: dict[Value, list[int]] = {}  # the slots of each partial sum
 
@@ -155,11 +155,9 @@ class Plan:
         for op in loops:
             kinds = zip(op.results, sharing.own_parts(op, graph) or [], strict=True)
             sums |= {value: [self._home[value]] for value, parts in kinds if not parts}
-        count = shares = self._shares(work) if work >= _WORTH_THREADS else 1
-        if sums and work >= _WORTH_THREADS and not self._sharing:
-            # A sum's parts depend on the loops alone, so that results never depend on the threads.
-            trips = sum(graph.trips(op) or 0 for op in loops)
-            count = 1 << min(max((trips // 64).bit_length(), 1), 4)
+        count = tasks = self._tasks(work) if work >= _WORTH_THREADS else 1
+        if sums and work >= _WORTH_THREADS and not self._in_task:
+            count = _partial_sums(sum(graph.trips(op) or 0 for op in loops), work, sums)
         if count % len(loops) == 0:
             count //= len(loops)
         parts = [
@@ -167,12 +165,16 @@ class Plan:
             for op, slots in zip(loops, carried, strict=True)
             for ends in _split(graph.trips(op) or 0, count)
         ]
-        self._fork(parts, shares)
+        if sums and len(parts) == 1 and work >= _WORTH_THREADS:
+            parts[0]()  # in order, which leaves the threads free for the kernels inside
+        else:
+            self._fork(parts, tasks)
         for value, slots in sums.items():
             self._home[value] = self._add_up(slots, value.type, loops[0])
         return [value for op in loops for value in op.results if value not in loops[-1].args]
 
     def _add_up(self, slots: list[int], type: Type, loop: Op) -> int:
+        type = Type(type.dtype, (type.depth * type.extent[0], type.extent[1]))  # a stack is rows
         parts = [Value(type) for _ in slots]
         total, adds = parts[0], []
         for part in parts[1:]:
@@ -221,15 +223,15 @@ class Plan:
                 work += (self._graph.trips(step) or 1) * self._work(*self._steps(step.body))
         return work
 
-    def _shares(self, work: int) -> int:
-        if self._sharing or work < _WORTH_FOLLOWING:
+    def _tasks(self, work: int) -> int:
+        if self._in_task or work < _WORTH_FOLLOWING:
             return 1
-        return min(self._threads, max(2, work // _SHARE))
+        return min(self._threads, max(2, work // _TASK))
 
-    def _fork(self, parts: Sequence[Callable[[], Any]], shares: int) -> None:
-        """Emit independent parts, in up to `shares` runs that threads may take side by side."""
-        runs = _split(len(parts), shares)
-        outer, self._sharing = self._sharing, True
+    def _fork(self, parts: Sequence[Callable[[], Any]], tasks: int) -> None:
+        """Emit independent parts, in up to `tasks` runs that threads may take side by side."""
+        runs = _split(len(parts), tasks)
+        outer, self._in_task = self._in_task, True
         if len(runs) == 1:
             for part in parts:
                 part()
@@ -246,7 +248,7 @@ class Plan:
             for join in joins:
                 join[2:4] = len(self.code), others
             self._free = free
-        self._sharing = outer
+        self._in_task = outer
 
     def _emit(self, *words: int, work: int = 0) -> list[int]:
         self.code.append([*words, *[0] * (runner.WORK - len(words)), work + _INSTRUCTION])
@@ -282,6 +284,13 @@ class Plan:
         for slot in slots:
             if slot not in self._carried:
                 self._free[self.sizes[slot]].append(slot)
+
+
+def _partial_sums(trips: int, work: int, sums: Iterable[Value]) -> int:
+    """How many copies a reduction has. The threads have no say, so results never depend on them."""
+    one_copy = sum(layout.size(value.type) for value in sums) // 16  # to clear it and add it in
+    wanted = min(max((trips // 64).bit_length(), 1), 4)
+    return 1 << min(wanted, (work // (4 * one_copy)).bit_length())
 
 
 def _split(count: int, parts: int) -> list[tuple[int, int]]:

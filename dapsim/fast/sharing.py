@@ -1,9 +1,26 @@
-"""Finds the loops whose trips are independent, so that threads can share them out."""
+"""Finds the loops whose trips are independent, so that threads can run them in parallel.
+
+A loop is parallel if each variable that it changes is used in one of two ways:
+
+    for v in dap.loop(views):
+        lines[2 * v + 1] = lines[2 * v + 1] * gain[v]   # disjoint parts
+        total += gain[v]                                # a reduction
+        for y in dap.loop(rows):
+            image[y] = image[y] + lines_before[v]       # also a reduction
+
+Every trip reads and writes a part of `lines` that no other trip touches, because the index is a
+linear function of `v`. All threads therefore work in the one buffer. `total` and `image` are only
+added to, so each block of trips adds into a private copy that starts at zero, and the planner sums
+the copies. For this loop, `own_parts` gives `[{(DEPTH, 2, 1)}, set(), set()]`.
+
+A line such as `lines[v + 1] = lines[v] / 2` fits neither way, and its loop runs in order.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from dapsim.fast.fusion import Step, last_reads, schedule, step_reads
 from dapsim.ir import Block, Graph, Op, Value
@@ -12,31 +29,35 @@ Part = tuple[int, int, int]  # an axis, and the slope and start of an index alon
 _FEWEST_TRIPS = 4
 
 
-def own_parts(loop: Op, graph: Graph) -> list[set[Part]] | None:
-    """For each carried value, the ways in which each trip writes a part of its own.
+class _Use(NamedTuple):
+    op: Op | None  # None for a use that is not understood
+    only_adds: bool
 
-    There are none if trips only add to it. None if the trips cannot be shared out.
+
+def own_parts(loop: Op, graph: Graph) -> list[set[Part]] | None:
+    """For each carried value, the ways in which each trip keeps to a part of its own.
+
+    There are none if trips only add to it. None if the loop is not parallel.
     """
     assert loop.body
     if (graph.trips(loop) or 0) < _FEWEST_TRIPS:
         return None
     found = []
     for number in range(len(loop.results)):
-        chain = list(_writes(loop.body, number))
-        writes = [op for op in chain if op]
-        parts = [_parts(op, loop.body.params[0], graph) for op in writes if op.name == "update"]
+        uses = list(_uses(loop.body, number, graph))
+        parts = [_parts(use.op, loop.body.params[0], graph) for use in uses]
         common = set.intersection(*parts) if parts else set()
-        if len(writes) < len(chain) or (parts and (len(parts) < len(writes) or not common)):
+        if not common and not all(use.only_adds for use in uses):
             return None
         found.append(common)
     return found
 
 
-def shared_steps(block: Block, graph: Graph) -> list[Step]:
-    """A block's steps, with each loop that can be shared in a tuple, alone or with a partner.
+def parallel_steps(block: Block, graph: Graph) -> list[Step]:
+    """A block's steps, with each parallel loop in a tuple, alone or with a partner.
 
-    Partners are shared out as one long loop. Each thread then keeps to the rows of a result that
-    it also has in the kernels before and after, which saves passing them between cores.
+    Partners are divided among threads as one long loop. Each thread then keeps to the rows of a
+    result that it also has in the kernels before and after, which saves passing them between cores.
     """
     given = schedule(block)
     last = last_reads(given, block.results)
@@ -76,8 +97,8 @@ def _are_partners(first: Op, second: Op, graph: Graph, done_with: bool) -> bool:
     return carries_on and done_with and not set(second.body.captures) & set(first.results)
 
 
-def _writes(body: Block, number: int) -> Iterator[Op | None]:
-    """The adds and updates that lead from a carried value to its next. None for any other use."""
+def _uses(body: Block, number: int, graph: Graph) -> Iterator[_Use]:
+    """All that is done with a carried value on the way to its next, inner loops included."""
     users: dict[Value, list[Op | None]] = defaultdict(list)
     for op in body.walk():
         for value in (*op.args, *(op.body.results if op.body else ())):
@@ -86,29 +107,66 @@ def _writes(body: Block, number: int) -> Iterator[Op | None]:
         users[value].append(None)
     value = body.params[1 + number]
     while users[value] != [None] or value is not body.results[number]:
-        user = users[value][0] if len(users[value]) == 1 else None
-        if user is None or user not in body.ops:
+        *readers, user = users[value] or [None]
+        reads = [op for op in readers if op and op.name == "index" and op.args[0] is value]
+        if not user or len(reads) < len(readers) or not {user, *reads} <= {*body.ops}:
             break
-        if user.body and value in user.args[1:] and not user.attr:
+        if user.name == "update" and user.args[0] is value:
+            adds = len(reads) == 1 and _adds_back(reads[0], user, users, graph)
+            yield from (_Use(op, adds) for op in (*reads, user))
+            value = user.result
+        elif reads:
+            break
+        elif user.body and value in user.args[1:] and not user.attr:
             inner = user.args.index(value) - 1
-            yield from _writes(user.body, inner)
+            yield from _uses(user.body, inner, graph)
             value = user.results[inner]
-        elif user.name == "add" or (user.name in ("sub", "update") and user.args[0] is value):
-            yield user
+        elif _adds_to(value, user):
+            yield _Use(user, only_adds=True)
             value = user.result
         else:
             break
     else:
         return
-    yield None
+    yield _Use(None, only_adds=False)
 
 
-def _parts(update: Op, counter: Value, graph: Graph) -> set[Part]:
-    """The axes on which an update's index differs from trip to trip, with its slope and start."""
-    lines = (_line(index, counter, graph) for index in update.args[2:])
-    return {
-        (axis, *line) for axis, line in zip(update.attr, lines, strict=True) if line and line[0]
-    }
+def _adds_to(value: Value, op: Op) -> bool:
+    adds = op.name == "add" or (op.name == "sub" and op.args[0] is value)
+    return adds and op.result.type == value.type
+
+
+def _adds_back(read: Op, update: Op, users: dict[Value, list[Op | None]], graph: Graph) -> bool:
+    """Whether a part is read only to be added to and written back: `x[y] = x[y] + a - b`."""
+    value = read.result
+    while len(users[value]) == 1 and (user := users[value][0]) and _adds_to(value, user):
+        value = user.result
+    return (
+        users[value] == [update]
+        and value is update.args[1]
+        and read.attr == update.attr
+        and all(_equal(a, b, graph) for a, b in zip(read.args[1:], update.args[2:], strict=True))
+    )
+
+
+def _equal(a: Value, b: Value, graph: Graph) -> bool:
+    """Whether two values are computed in the same way, as `y + 1` is on both sides of a line."""
+    if a is b:
+        return True
+    first, second = graph.producer.get(a), graph.producer.get(b)
+    if not first or not second or first.body or a.type != b.type:
+        return False
+    return (first.name, first.attr) == (second.name, second.attr) and all(
+        _equal(*pair, graph) for pair in zip(first.args, second.args, strict=True)
+    )
+
+
+def _parts(op: Op | None, counter: Value, graph: Graph) -> set[Part]:
+    """The axes on which an index differs from trip to trip, each with its slope and start."""
+    if not op or op.name not in ("index", "update"):
+        return set()
+    lines = (_line(index, counter, graph) for index in op.args[-len(op.attr) :])
+    return {(axis, *line) for axis, line in zip(op.attr, lines, strict=True) if line and line[0]}
 
 
 def _line(value: Value, counter: Value, graph: Graph) -> tuple[int, int] | None:

@@ -80,6 +80,61 @@ def test_loops_run_side_by_side_only_where_they_are_independent(second_start, li
         np.testing.assert_allclose(a.read(), b.read(), rtol=1e-5)
 
 
+def add_plane(x, v, y, term):
+    x[y] = x[y] + term
+
+
+def add_rows(x, v, y, term):
+    x[(y + v) % 5, y + 1] -= term[y]
+    x[0, :, 2] = 1 + x[0, :, 2] - term[:, 1]
+
+
+def scale_own_row(x, v, y, term):
+    x[y, v] = x[y, v] * 0.5 + term[0]
+
+
+def add_to_another(x, v, y, term):
+    x[y] = x[4 - y] + term
+
+
+def add_to_itself(x, v, y, term):
+    old = x[y]
+    x[y] = old + term / (1 + old)
+
+
+def negate(x, v, y, term):
+    x[y] = term - x[y]
+
+
+def read_another_row(x, v, y, term):
+    x[y, v] = x[y, ROWS - 1 - v] + term[0]
+
+
+@pytest.mark.parametrize(
+    ("write", "parallel"),
+    [(write, True) for write in (add_plane, add_rows, scale_own_row)]
+    + [(write, False) for write in (add_to_another, add_to_itself, negate, read_another_row)],
+)
+def test_loops_that_add_into_parts_run_in_parallel(write, parallel):
+    @dap.program
+    def back_project(start, weights):
+        x = dap.variable(start)
+        for v in dap.loop(ROWS):
+            term = dap.sqrt(weights[v])
+            for y in dap.loop(5):
+                write(x, v, y, term)
+        return x
+
+    data = np.random.default_rng(0).random((ROWS + 5, ROWS, COLS))
+    found = []
+    for array in oracle_array(), dap.Array(), dap.Array(threads=1):
+        planes = array.load(data[:5]), array.load(data[5:])
+        found.append(back_project(*planes).read())
+    np.testing.assert_allclose(found[1], found[0], rtol=1e-5, atol=1e-4)
+    np.testing.assert_array_equal(found[1], found[2])
+    assert Plan(array.graph(back_project, *planes), threads=2).workers == parallel
+
+
 def test_results_do_not_depend_on_threads_or_on_other_callers():
     alone, _ = swept(dap.Array(threads=1))
     with ThreadPoolExecutor(3) as pool:
