@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,12 @@ Rows = Sequence[Mapping[str, Any]]
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 NO_DATA = "#7a9cc6"
+MAX_SIDE = 320  # pixels of an image in a page
+MAX_SLICES = 144
+DARK = 0.02  # of white
+GRAY_SHARE = 0.75  # of a scale that goes on past white
+
+_HOT = np.array([(255, 255, 255), (255, 220, 60), (240, 110, 0), (170, 0, 40)])
 
 _NUMBER = re.compile(r"[-+\d.,e%]*|nan|-?inf")
 
@@ -55,6 +61,17 @@ def numeric_columns(rows: Rows) -> set[str]:
     }
 
 
+def table_letters(rows: Rows) -> int:
+    """About how many letters wide a table is, once its headings and its long text have wrapped."""
+    return sum(
+        2
+        + max(
+            *map(len, re.split("[ _]", name)), *(min(len(cell(r.get(name))), 24) for r in rows), 1
+        )
+        for name in columns(rows)
+    )
+
+
 def ticks(low: float, high: float) -> list[float]:
     """A few round numbers from `low` to `high`."""
     rough = (high - low) / 6
@@ -77,25 +94,109 @@ def data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def gray_range(image: NDArray[Any], from_zero: bool = True) -> tuple[float, float]:
-    """The values to draw as black and white. A few stray pixels do not set the scale."""
-    known = image[np.isfinite(image)].astype(float)
+class Scale(NamedTuple):
+    """Greys from `black` to `white`. Any values above, up to `top`, run from yellow to red."""
+
+    black: float
+    white: float
+    top: float
+
+    @classmethod
+    def of(cls, image: NDArray[Any], from_zero: bool = True) -> Scale:
+        """The scale for an activity or, if not `from_zero`, for an image such as decibels."""
+        known = image[np.isfinite(image)]
+        if not known.size:
+            return cls(0, 1, 1)
+        black = float(min(known.min(), 0) if from_zero else np.quantile(known, 0.01))
+        top = float(known.max()) if known.max() > black else black + 1
+        scene = black + 1.25 * (float(np.quantile(known, 0.995)) - black)
+        white = white_point(known) if from_zero else scene
+        return cls(black, white if black < white < top else top, top)
+
+    @property
+    def knots(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Some values, and their places in `colors` from 0 to 1. The hot part is logarithmic."""
+        if self.top <= self.white:
+            return np.array([self.black, self.white]), np.array([0.0, 1.0])
+        hot = self.black + np.geomspace(self.white - self.black, self.top - self.black, 9)
+        return np.r_[self.black, hot], np.r_[0, np.linspace(GRAY_SHARE, 1, len(hot))]
+
+    @property
+    def colors(self) -> NDArray[np.uint8]:
+        """255 rows of red, green and blue."""
+        stops, places = (
+            np.vstack([(0, 0, 0), _HOT]),
+            np.r_[0, np.linspace(GRAY_SHARE, 1, len(_HOT))],
+        )
+        levels = np.linspace(0, 1 if self.top > self.white else GRAY_SHARE, 255)
+        channels = [np.interp(levels, places, channel) for channel in stops.T]
+        return np.column_stack(channels).round().astype(np.uint8)
+
+    def __str__(self) -> str:
+        hot = f" Yellow to red goes on to {cell(self.top)}." if self.top > self.white else ""
+        return f"Black is {cell(self.black)}, and white is {cell(self.white)}.{hot}"
+
+
+def white_point(activity: NDArray[Any]) -> float:
+    """The largest value, unless a hot spot such as a marker would leave the body dark."""
+    known = activity[np.isfinite(activity) & (activity > 0)]
     if not known.size:
-        return 0, 1
-    low = float(min(known.min(), 0) if from_zero else np.quantile(known, 0.01))
-    high = float(np.quantile(known, 0.999))
-    high = high if high > low else float(known.max())
-    return low, high if high > low else low + 1
+        return 1.0
+    body = known[known >= known.sum(dtype=float) / np.isfinite(activity).sum() / 2]
+    bright, largest = 1.5 * float(np.quantile(body, 0.99)), float(body.max())
+    return largest if largest <= 3 * bright else bright
 
 
-def gray_url(image: NDArray[Any], low: float, high: float) -> str:
-    """An image as an inline PNG of 255 greys, with one more colour for no-data."""
+def block_maxima(values: NDArray[Any], *steps: int) -> NDArray[Any]:
+    """A smaller copy that keeps each block's largest value, so that no small target is lost."""
+    for axis, step in enumerate(steps):
+        rows = values.swapaxes(0, axis)
+        largest = rows[::step].copy(order="K")
+        for offset in range(1, min(step, len(rows))):
+            others = rows[offset::step]
+            np.fmax(largest[: len(others)], others, out=largest[: len(others)])
+        values = largest.swapaxes(0, axis)
+    return values
+
+
+def thumbnail(image: NDArray[Any], side: int = MAX_SIDE) -> NDArray[Any]:
+    """A copy of at most `side` pixels each way."""
+    return block_maxima(image, *[math.ceil(max(image.shape) / side)] * image.ndim)
+
+
+class Sheet(NamedTuple):
+    """A volume's slices, few and small enough to be shown side by side."""
+
+    tiles: NDArray[Any]
+    numbers: range  # of the first slice in each tile
+    remarks: list[str]  # how the tiles differ from the slices
+
+    @classmethod
+    def of(cls, volume: NDArray[Any], white: float, side: int = MAX_SIDE) -> Sheet:
+        """A margin that is dark in every slice is left out."""
+        peaks = np.fmax.reduce(volume)
+        lit = np.argwhere(peaks > DARK * white)
+        gaps = (lit.min(), *(np.array(peaks.shape) - 1 - lit.max(axis=0))) if lit.size else (0,)
+        margin, (rows, cols) = min(gaps) * 3 // 4, peaks.shape
+        middle = volume[:, margin : rows - margin, margin : cols - margin]
+        depth, step = math.ceil(len(volume) / MAX_SLICES), math.ceil(max(middle.shape[1:]) / side)
+        remarks = ["the middle {}x{} pixels".format(*middle.shape[1:])] * bool(margin)
+        remarks += [f"each tile is the maximum over {depth} slices"] * (depth > 1)
+        remarks += [f"each dot is the maximum over {step}x{step} pixels"] * (step > 1)
+        return cls(block_maxima(middle, depth, step, step), range(0, len(volume), depth), remarks)
+
+
+def is_missing(image: NDArray[Any]) -> bool:
+    return bool(np.isnan(image).all())
+
+
+def image_url(image: NDArray[Any], scale: Scale) -> str:
+    """An image as an inline PNG of the scale's colours, with one more for no-data."""
     from PIL import Image
 
-    levels = np.clip((np.atleast_2d(image).astype(float) - low) / (high - low), 0, 1) * 254
+    levels = np.interp(np.atleast_2d(image), *scale.knots) * 254
     picture = Image.fromarray(np.nan_to_num(levels.round(), nan=255).astype(np.uint8))
-    grays = np.linspace(0, 255, 255).round().astype(np.uint8).repeat(3)
-    picture.putpalette(grays.tobytes() + bytes.fromhex(NO_DATA[1:]))
+    picture.putpalette(scale.colors.tobytes() + bytes.fromhex(NO_DATA[1:]))
     buffer = io.BytesIO()
     picture.save(buffer, "png")
     return data_url(buffer.getvalue())
@@ -114,7 +215,8 @@ def templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": cell, "percent": "{:.1%}".format}
-    helpers = (columns, numeric_columns, ticks, gray_range, gray_url, data_url)
+    helpers: tuple[Any, ...] = (columns, numeric_columns, table_letters, ticks, data_url, image_url)
+    helpers += (Scale, Sheet, thumbnail, is_missing)
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"COLORS": COLORS}
     return environment
 

@@ -61,7 +61,7 @@ class Profile:
         self.sources = _excerpts(self.lines) if sources is None else sources
 
     def by(self, key: Callable[[Account], K]) -> dict[K, Group]:
-        """Groups by any part of the account, dearest first."""
+        """Groups by any part of the account, the most costly first."""
         entries: dict[K, list[Entry]] = {name: [] for name in self.ledger.by(key)}
         for entry in self.ledger.entries:
             entries[key(entry.account)].append(entry)
@@ -82,7 +82,21 @@ class Profile:
 
     @staticmethod
     def place(file: str, line: int | None = None) -> str:
-        return PurePath(file).name + (f":{line}" if line else "")
+        path = PurePath(file)
+        name = f"{path.parent.name}/{path.name}" if path.stem == "__init__" else path.name
+        return display.readable(name) + (f":{line}" if line else "")
+
+    def top_operations(self, top: int = 10) -> dict[str, Group]:
+        """The `top` operations by cost, and the rest as one."""
+        return dict(_shortened([*self.operations.items()], top))
+
+    def ranked(self, top: int = 10) -> list[tuple[str, str, Group]]:
+        """The `top` lines by cost, and the rest as one: place, source text and cost."""
+        groups = _shortened([(self.place(*at), group) for at, group in self.lines.items()], top)
+        texts = [self.source(*at) for at in self.lines]
+        if len(groups) < len(texts):
+            texts[top:] = [""]
+        return [(place, text, group) for (place, group), text in zip(groups, texts, strict=True)]
 
     def annotated(self, file: str) -> list[tuple[int, str, Group | None]]:
         """A file's lines that cost cycles, and those round them: number, text and cost."""
@@ -123,7 +137,7 @@ class Profile:
 
     def tables(self, top: int = 10) -> dict[str, list[dict[str, Any]]]:
         """The `top` rows of each table, and one more that sums the rest."""
-        lines = [(f"{self.place(*at)}  {self.source(*at)[:60]}", g) for at, g in self.lines.items()]
+        lines = [(f"{at}  {text[:60]}".rstrip(), group) for at, text, group in self.ranked(top)]
         tables = {
             title: [
                 {
@@ -164,13 +178,13 @@ class Profile:
         return display.html("profile", self)
 
     def plot(self, top: int = 10) -> Figure:
-        """The dearest sections and lines, split by kind, and what holds the memory."""
+        """The most costly sections and lines, split by kind, and what holds the memory."""
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
 
         figure = Figure(figsize=(8, 9), layout="constrained")
         sections = _shortened([*self.sections.items()], top)
-        lines = _shortened([(self.place(*at), group) for at, group in self.lines.items()], top)
+        lines = [(place, group) for place, _, group in self.ranked(top)]
         holders = self._holders(top // 2)
         labels = [[name for name, _ in bars] for bars in (sections, lines, holders)]
         *panels, memory = figure.subplots(3, height_ratios=[len(names) + 1 for names in labels])

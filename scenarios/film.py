@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from dapsim.display import thumbnail
 from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from dapsim.algorithms.solve import Callback, Step
 
 MAX_FRAMES = 24
-MAX_SIDE = 320  # pixels
 
 
 class Frame(NamedTuple):
@@ -52,11 +51,6 @@ class Film:
         if len(self.frames) > MAX_FRAMES:
             del self.frames[1::2]
             self._spacing **= 2
-
-
-def thumbnail(image: NDArray[Any]) -> NDArray[Any]:
-    stride = math.ceil(max(image.shape) / MAX_SIDE)
-    return image[::stride, ::stride].copy()
 
 
 def total_ledger(runs: Iterable[Recording]) -> Ledger | None:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
     from dapsim.algorithms.result import Result
 
+    Drawing = Figure | Callable[[], Figure]
+
 FORMAT = 1
 RESULT = "result.json"
 DEFAULT_PARENT = Path("results")
@@ -129,20 +131,26 @@ class Output:
     def json(self, name: str, value: Any) -> None:
         self.text(name, to_json(value))
 
-    def figure(self, name: str, figure: Figure | Callable[[], Figure]) -> bytes | None:
-        """Write a figure, or what a function draws, and return the PNG. It is `optional`."""
+    def figure(self, name: str, figure: Drawing) -> None:
+        """Write a figure, or the one that a function draws. It is `optional`."""
         with self.optional(name):
-            from dapsim.scenarios.figures.pictures import png
+            from dapsim.scenarios.figures import pictures
 
-            data = png(figure() if callable(figure) else figure)
-            self.path(name).write_bytes(data)
-            return data
-        return None
+            pictures.save(figure() if callable(figure) else figure, self.path(name))
 
-    def figures(self, drawings: Mapping[str, Figure | Callable[[], Figure]]) -> dict[str, bytes]:
-        """Write each as NAME.png, and return those that could be drawn."""
-        pngs = {name: self.figure(f"{name}.png", drawing) for name, drawing in drawings.items()}
-        return {name: png for name, png in pngs.items() if png}
+    def figures(self, drawings: Mapping[str, Drawing]) -> dict[str, list[bytes]]:
+        """Write each as NAME.png, and return it for a report: in that form, and in a narrow one."""
+        pngs = {}
+        for name, drawing in drawings.items():
+            with self.optional(f"{name}.png"):
+                from dapsim.scenarios.figures import pictures
+
+                figure = drawing() if callable(drawing) else drawing
+                self.path(f"{name}.png").write_bytes(wide := pictures.png(figure))
+                pngs[name] = [wide]
+                with self.optional(f"the narrow form of {name}.png"):
+                    pngs[name].append(pictures.narrow_png(figure))
+        return pngs
 
     @contextlib.contextmanager
     def optional(self, name: str) -> Iterator[None]:

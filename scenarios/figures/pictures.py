@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import io
 import math
-import textwrap
+import warnings
 from pathlib import Path
 from typing import IO, Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import FuncNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike, NDArray
 
+from dapsim import display
 from dapsim.display import COLORS as COLORS
-from dapsim.display import NO_DATA, readable
+from dapsim.display import white_point as white_point
+from dapsim.scenarios.figures import layout
 
 DPI = 150
-MONTAGE_SLICES = 144
-MONTAGE_PIXELS = 2400  # along a side
-TITLE_LETTERS = 64
-DARK = 0.02  # of the brightest pixel
+MAX_SIDE = 1024  # pixels drawn of one image
+MONTAGE_PIXELS = 1400  # along a side
+SHARP_SIDE = 128  # a larger image may have more pixels than its panel, and is averaged into them
 
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler(color={list(COLORS)})",
@@ -48,70 +50,85 @@ def figure(
 
 def literal(text: str) -> str:
     """A user's text, kept from being read as mathematics."""
-    return readable(text).replace("$", r"\$")
+    return display.readable(text).replace("$", r"\$")
 
 
 def show(
     axes: Axes, image: ArrayLike, title: str = "", label: str | None = None, **imshow: Any
 ) -> AxesImage:
     """Draw an image in grey, with NaN as no-data. A `label` adds a colour bar."""
-    gray = matplotlib.colormaps["gray"].with_extremes(bad=NO_DATA)
-    drawn = axes.imshow(image, **{"cmap": gray, "interpolation": "nearest", **imshow})
-    axes.set_title(
-        "\n".join(textwrap.fill(line, TITLE_LETTERS) for line in literal(title).split("\n"))
-    )
+    values = np.asanyarray(image)
+    rows, cols = values.shape[:2]
+    style: dict[str, Any] = {
+        "cmap": matplotlib.colormaps["gray"].with_extremes(bad=display.NO_DATA),
+        "interpolation": "nearest" if max(rows, cols) <= SHARP_SIDE else "antialiased",
+    }
+    if values.ndim == 2 and max(rows, cols) > MAX_SIDE:
+        values = display.thumbnail(values, MAX_SIDE)
+        style["extent"] = (-0.5, cols - 0.5, rows - 0.5, -0.5)
+    drawn = axes.imshow(values, **style | imshow)
+    axes.set_title(literal(title))
     if "extent" not in imshow:
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set_visible(False)
     if label is not None:
-        clipped = np.any(np.greater(image, drawn.get_clim()[1]))
-        bar = axes.inset_axes((1.03, 0, 0.04, 1))
-        axes.figure.colorbar(drawn, cax=bar, label=label, extend="max" if clipped else "neither")
+        clipped = np.any(np.greater(values, drawn.get_clim()[1]))
+        place = axes.inset_axes((1.03, 0, 0.04, 1))
+        axes.figure.colorbar(drawn, cax=place, label=label, extend="max" if clipped else "neither")
     return drawn
+
+
+def _show_alone(
+    made: Figure, image: NDArray[Any], title: str, label: str, imshow: dict[str, Any]
+) -> None:
+    """Fill a figure with one image. What lies above `vmax` is drawn in colour, and not clipped."""
+    made.suptitle(literal(title))
+    top = float(np.max(image, initial=-np.inf, where=np.isfinite(image)))
+    if "cmap" in imshow or "vmin" not in imshow or not 0 < imshow.get("vmax", top) < top:
+        show(made.axes[0], image, label=label, **imshow)
+        return
+    scale = display.Scale(imshow.pop("vmin"), imshow.pop("vmax"), top)
+    values, places = scale.knots
+    both_ways = (lambda v: np.interp(v, values, places), lambda p: np.interp(p, places, values))
+    imshow["norm"] = FuncNorm(both_ways, scale.black, top)
+    imshow["cmap"] = ListedColormap(scale.colors / 255).with_extremes(bad=display.NO_DATA)
+    if bar := show(made.axes[0], image, label=label, **imshow).colorbar:
+        marks = [*display.ticks(scale.black, scale.white), values[len(values) // 2], top]
+        bar.set_ticks(marks, labels=[display.cell(float(f"{mark:.3g}")) for mark in marks])
 
 
 def picture(
     image: NDArray[Any], title: str, label: str, pixel_size: float | None = None, **imshow: Any
 ) -> Figure:
     """One image with a colour bar, on axes through its centre."""
-    made, axes = figure(size=(5.4, 4.6))
+    made, axes = figure(size=(5.6, 4.8))
     rows, cols = (side * (pixel_size or 1) / 2 for side in image.shape)
-    show(axes[0, 0], image, title, label, extent=(-cols, cols, -rows, rows), **imshow)
+    _show_alone(made, image, title, label, {"extent": (-cols, cols, -rows, rows), **imshow})
     unit = "mm" if pixel_size else "pixels"
     axes[0, 0].set(xlabel=f"x ({unit})", ylabel=f"y ({unit})")
     return made
 
 
 def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figure:
-    """Slices on one grey scale, numbered from 0, less any margin that is dark in them all."""
-    numbers = range(0, len(volume), math.ceil(len(volume) / MONTAGE_SLICES))
+    """Slices on one scale, numbered from 0, less any margin that is dark in them all."""
+    side = MONTAGE_PIXELS // math.ceil(math.sqrt(min(len(volume), display.MAX_SLICES)))
+    shown, numbers, remarks = display.Sheet.of(
+        volume, imshow.get("vmax") or white_point(volume), side
+    )
     across = math.ceil(math.sqrt(len(numbers)))
     down = math.ceil(len(numbers) / across)
-    shown = _cropped(volume[:: numbers.step])
-    if shown.shape[1:] != volume.shape[1:]:
-        title += "; the middle {}x{} pixels".format(*shown.shape[1:])
-    stride = math.ceil(across * max(shown.shape[1:]) / MONTAGE_PIXELS)
-    shown = shown[:, ::stride, ::stride]
     _, rows, cols = shown.shape
-    tiles = np.full((down * across, rows, cols), np.nan, np.float32)
+    tiles = np.zeros((down * across, rows, cols), np.float32)
     tiles[: len(numbers)] = shown
     sheet = tiles.reshape(down, across, rows, cols).swapaxes(1, 2).reshape(down * rows, -1)
-    made, axes = figure(size=(9.8, 8.2 * down / across + 0.5))
-    show(axes[0, 0], sheet, title, label, **{"cmap": "gray", **imshow})
-    for place, number in enumerate(numbers):
+    made, [[axes]] = figure(size=(9.6, 8.2 * down / across + 0.7))
+    _show_alone(made, sheet, "; ".join([title, *remarks]), label, imshow)
+    for place, (number, tile) in enumerate(zip(numbers, shown, strict=True)):
         corner = ((place % across + 0.03) * cols - 0.5, (place // across + 0.03) * rows - 0.5)
-        axes[0, 0].text(*corner, str(number), color=COLORS[4], size=7, va="top", in_layout=False)
+        missing = display.is_missing(tile)
+        text, color = (f"{number}\nmissing", "black") if missing else (str(number), COLORS[4])
+        axes.text(*corner, text, color=color, va="top", in_layout=False)
     return made
-
-
-def _cropped(volume: NDArray[Any]) -> NDArray[Any]:
-    peaks = np.nan_to_num(np.fmax.reduce(volume))
-    lit = np.argwhere(peaks > DARK * peaks.max())
-    if not lit.size:
-        return volume
-    rows, cols = peaks.shape
-    margin = min(lit.min(), *(np.array(peaks.shape) - 1 - lit.max(axis=0))) * 3 // 4
-    return volume[:, margin : rows - margin, margin : cols - margin]
 
 
 def images(
@@ -121,12 +138,6 @@ def images(
     if values.ndim == 3:
         return montage(values, title, label, **imshow)
     return picture(values, title, label, pixel_size, **imshow)
-
-
-def white_point(activity: NDArray[Any]) -> float:
-    """The brightest value, unless a few hot pixels would leave all the rest dark."""
-    body = activity[activity >= np.nanmean(activity) / 2]
-    return float(min(body.max(), 1.5 * np.quantile(body, 0.99))) or 1.0
 
 
 def sinogram(counts: NDArray[Any], title: str) -> Figure:
@@ -143,10 +154,19 @@ def sinogram(counts: NDArray[Any], title: str) -> Figure:
 
 
 def save(made: Figure, file: Path | IO[bytes]) -> None:
-    made.savefig(file, dpi=DPI)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
+        layout.wrap_titles(made)
+        made.savefig(file, dpi=DPI)
 
 
 def png(made: Figure) -> bytes:
     buffer = io.BytesIO()
     save(made, buffer)
     return buffer.getvalue()
+
+
+def narrow_png(made: Figure) -> bytes:
+    """The figure for a phone. It is rearranged in place, so save its usual form first."""
+    layout.stack_panels(made)
+    return png(made)

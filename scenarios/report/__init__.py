@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,25 +10,20 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from dapsim import display
+from dapsim.algorithms.result import Result
 from dapsim.profile import Profile
-from dapsim.scenarios.film import Frame, Recording, thumbnail, total_ledger
+from dapsim.scenarios.film import Frame, Recording, total_ledger
 from dapsim.scenarios.output import Output, plain, release
+from dapsim.scenarios.report.curves import Curve, objective_curves
 from dapsim.timeline import Job, Timeline, simulate
 
 MAX_ROWS = 500
 MAX_RUNS = 24
-CURVE_POINTS = 600
-
-
-class Curve(NamedTuple):
-    """A line chart over iterations. Heights run from 0 at the bottom to 1 at the top."""
-
-    label: str
-    iterations: int
-    points: list[tuple[int, float]]
-    ticks: list[tuple[str, float]]
+# A figure's text is 9 points. These scales, in pixels an inch, show it at 13 and at 11 pixels.
+USUAL_SCALE, LEAST_SCALE = 104, 88
 
 
 class Shown(NamedTuple):
@@ -36,9 +32,24 @@ class Shown(NamedTuple):
     label: str
     facts: Mapping[str, Any]
     frames: Sequence[Frame]
-    grays: tuple[float, float]
+    scale: display.Scale
+    shrunk: bool
     curves: Sequence[Curve]
-    checked: bool
+
+
+class Volume(NamedTuple):
+    sheet: display.Sheet
+    scale: display.Scale
+    first: int  # the tile that is enlarged when the page opens
+
+
+class Picture(NamedTuple):
+    """A PNG and its size on the page, in pixels."""
+
+    png: bytes
+    width: int
+    height: int
+    least_width: int  # at which its text can be read
 
 
 def write_report(
@@ -65,11 +76,17 @@ def report_page(
     description: str = "",
     settings: Mapping[str, Any] | None = None,
     tables: Mapping[str, display.Rows] | None = None,
-    figures: Mapping[str, bytes] | None = None,
+    figures: Mapping[str, bytes | Sequence[bytes]] | None = None,
+    summary: Mapping[str, object] | None = None,
+    whole: Result | None = None,
     profile: Profile | None = None,
     timeline: Timeline | None = None,
 ) -> str:
     """The page for some runs, tables and PNG figures.
+
+    A figure may be a pair, of which the second is for narrow windows. `summary` is what the
+    terminal printed. Where the runs are only views of one result, such as a slice of a volume,
+    `whole` is that result, and the page gives no facts but the summary's.
 
     It shows `profile`, or else each run's. Without a `timeline`, that work runs job after job.
     """
@@ -83,52 +100,78 @@ def report_page(
     if timeline is None and len(machines) == 1:
         jobs = [Job.of(each.ledger, label) for label, each in profiles.items()]
         timeline = simulate(jobs, *machines, buffers=1)
+    results = [whole] if whole else [run.result for _, run in shown]
     folders = [Path(__file__).parent, Path(display.__file__).parent]
     templates = display.templates().overlay(loader=jinja2.FileSystemLoader(folders))
-    return templates.get_template("report.jinja").render(
+    page = templates.get_template("report.jinja").render(
         title=title,
         description=description,
         release=release(),
         settings=plain(settings or {}),
-        tables={name: rows for name, rows in (tables or {}).items() if rows},
+        tables={name: _untitled(rows, title) for name, rows in (tables or {}).items() if rows},
         max_rows=MAX_ROWS,
-        figures=figures or {},
-        runs=[_shown(label, run) for label, run in shown],
+        figures={name: _pictures(pngs) for name, pngs in (figures or {}).items()},
+        summary={label: text for label, text in (summary or {}).items() if text},
+        warnings=_warnings(
+            {"": whole} if whole else {k: r.result for k, r in (runs or {}).items()}
+        ),
+        volume=_volume(whole.image) if whole and whole.image.ndim == 3 else None,
+        runs=[_shown(label, run, whole) for label, run in shown],
+        unchecked=all(result.ledger and result.check_error is None for result in results),
         hidden_runs=len(runs or {}) - len(shown),
         profiles=profiles,
         timeline=timeline,
     )
+    return display.readable(page)
 
 
-def _shown(label: str, run: Recording) -> Shown:
+def _untitled(rows: display.Rows, title: str) -> display.Rows:
+    """A table without a column that only repeats the page's title."""
+    if any(row.get("title") != title for row in rows):
+        return rows
+    return [{name: value for name, value in row.items() if name != "title"} for row in rows]
+
+
+def _warnings(results: Mapping[str, Result]) -> list[str]:
+    """What a reader must know before trusting the pictures, with the runs that it applies to."""
+    labels: dict[str, list[str]] = {}
+    for label, result in results.items():
+        if result.stop_reason in ("limit", "interrupted"):
+            labels.setdefault(result.ending, []).append(label)
+    return [
+        f"{text[0].upper()}{text[1:]}{f' ({display.cell(runs)})' if any(runs) else ''}."
+        for text, runs in labels.items()
+    ]
+
+
+def _pictures(pngs: bytes | Sequence[bytes]) -> list[Picture]:
+    found = []
+    for png in [pngs] if isinstance(pngs, bytes) else pngs:
+        with Image.open(io.BytesIO(png)) as image:
+            across, down = np.divide(image.size, image.info.get("dpi", USUAL_SCALE))
+        sizes = (across * USUAL_SCALE, down * USUAL_SCALE, across * LEAST_SCALE)
+        found.append(Picture(png, *map(round, sizes)))
+    return found
+
+
+def _volume(image: NDArray[Any]) -> Volume:
+    scale = display.Scale.of(image)
+    sheet = display.Sheet.of(image, scale.white)
+    return Volume(sheet, scale, int(np.nansum(sheet.tiles, axis=(1, 2)).argmax()))
+
+
+def _shown(label: str, run: Recording, whole: Result | None) -> Shown:
     result = run.result
+    last = display.thumbnail(result.image)
     frames = [frame for frame in run.frames if frame.iteration < result.iterations]
-    frames.append(Frame(result.iterations, thumbnail(result.image)))
+    frames.append(Frame(result.iterations, last))
     if run.view:
         frames = [Frame(iteration, run.view(image)) for iteration, image in frames]
-    grays = display.gray_range(frames[-1].image, from_zero=not run.view)
-    objective = np.asarray(result.objective, float)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        steps = np.log10(abs(np.diff(objective, prepend=np.nan)))
-    curves = [_curve("objective", objective), _curve("size of its change", steps, log=True)]
-    checked = result.check_error is not None
-    return Shown(label, result.facts, frames, grays, [*filter(None, curves)], checked)
-
-
-def _curve(label: str, values: NDArray[Any], log: bool = False) -> Curve | None:
-    known = np.flatnonzero(np.isfinite(values))
-    if not known.size or (low := values[known].min()) == (high := values[known].max()):
-        return None
-    if log:
-        low, high = np.floor(low), np.ceil(high)
-    marks = [mark for mark in display.ticks(low, high) if not log or mark == round(mark)]
-    kept = known[np.unique(np.geomspace(1, known.size, CURVE_POINTS).round().astype(int)) - 1]
-    return Curve(
-        label,
-        len(values),
-        [(int(k) + 1, float((values[k] - low) / (high - low))) for k in kept],
-        [
-            (f"{10**mark:g}" if log else f"{mark:.7g}", (mark - low) / (high - low))
-            for mark in marks
-        ],
+    return Shown(
+        f"{label} alone" if whole and whole.image.ndim > result.image.ndim else label,
+        {} if whole else {name.replace("_", " "): fact for name, fact in result.facts.items()},
+        frames,
+        display.Scale.of(frames[-1].image, from_zero=not run.view),
+        last.shape != result.image.shape,
+        objective_curves(result.objective),
     )

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -100,3 +101,15 @@ def test_an_idle_array_has_a_profile_too():
     for text in (str(profile), profile._repr_html_(), ledger._repr_html_()):
         assert "0 cycles" in text
     assert not profile.plot().axes[0].patches
+
+
+def test_the_page_ranks_lines_by_cost_with_nothing_folded_away(ledger):
+    unfolded = Profile(ledger)._repr_html_().partition("<details")[0]
+    rows = re.findall(
+        r'<tr><td class="number">([\d,]+)<.*?class="place">.*?:(\d+)<', unfolded, re.S
+    )
+    costs = ledger.by(lambda account: account.line)
+    assert len(costs) > 3
+    assert {int(line): int(cycles.replace(",", "")) for cycles, line in rows} == costs
+    assert [costs[int(line)] for _, line in rows] == sorted(costs.values(), reverse=True)
+    assert "out *= total" in unfolded

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.result import Result
+from dapsim.errors import InputError
 from dapsim.profile import Profile
 from dapsim.scenarios.cli.shared import terminal
 from dapsim.scenarios.files import Header, write_image
@@ -18,11 +19,10 @@ from dapsim.timeline import Timeline
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-ENDINGS = {
-    "converged": "converged",
-    "iterations": "as asked",
-    "limit": "the limit, before converging",
-    "interrupted": "interrupted: the image is the latest",
+# The facts of a result that other rows of the summary give in their own way.
+_SAID_ELSEWHERE = {
+    *("penalty", "weight", "break_cost", "notes"),
+    *("iterations", "stop reason", "cycles per iteration", "colours"),
 }
 
 
@@ -51,30 +51,29 @@ def publish(output: Output, estimate: Estimate, formats: list[str], quiet: bool)
         terminal.summarize(_summary(estimate) | {"results": output.folder})
     if estimate.result.stop_reason == "interrupted":
         raise KeyboardInterrupt
+    if failed := [name for name in formats if f"the image as {name}" in output.not_written]:
+        raise InputError(f"--format {failed[0]} failed: the image is {output.folder / 'image.npy'}")
     return record
 
 
 def _write(output: Output, estimate: Estimate, formats: list[str]) -> dict[str, Any]:
-    from dapsim.scenarios.report import write_report
-
     result, timeline = estimate.result, estimate.timeline
-    write_image(output, "image", result.image, estimate.header, formats)
+    write_image(output, "image", result.image, estimate.header)
+    for name in formats:
+        with output.optional(f"the image as {name}"):
+            write_image(output, "image", result.image, estimate.header, [name])
     if result.lines is not None:
         output.array("lines.npy", result.lines)
-    pngs = output.figures(estimate.figures)
     if timeline:
-        output.figure("timeline.png", timeline.plot)
         output.json("trace.json", timeline.chrome_trace())
-    write_report(
-        output,
-        estimate.title,
-        estimate.filmed,
-        description=estimate.data.replace("\n", "; "),
-        settings={name: value for name, value in estimate.settings.items() if value is not None},
-        figures={name: png for name, png in pngs.items() if name not in estimate.filmed},
-        profile=Profile(result.ledger) if result.ledger else None,
-        timeline=timeline,
-    )
+        output.figure("timeline.png", timeline.plot)
+    # The page draws a volume's slices, and an image that was filmed, for itself.
+    redrawn = {*estimate.filmed, "image"} if result.image.ndim == 3 else {*estimate.filmed}
+    for name in redrawn & estimate.figures.keys():
+        output.figure(f"{name}.png", estimate.figures[name])
+    pngs = output.figures({k: draw for k, draw in estimate.figures.items() if k not in redrawn})
+    with output.optional("report.html"):
+        _write_report(output, estimate, pngs)
     return output.finish(
         estimate.settings,
         notes=[*estimate.header.notes, *result.notes],
@@ -89,20 +88,39 @@ def _write(output: Output, estimate: Estimate, formats: list[str]) -> dict[str, 
     )
 
 
+def _write_report(output: Output, estimate: Estimate, pngs: Mapping[str, list[bytes]]) -> None:
+    from dapsim.scenarios.report import write_report
+
+    write_report(
+        output,
+        estimate.title,
+        estimate.filmed,
+        summary=_summary(estimate),
+        whole=estimate.result,
+        settings=estimate.settings,
+        figures=pngs,
+        profile=Profile(estimate.result.ledger) if estimate.result.ledger else None,
+        timeline=estimate.timeline,
+    )
+
+
 def _summary(estimate: Estimate) -> dict[str, object]:
     result, timeline, fewest = estimate.result, estimate.timeline, estimate.fewest_iterations
     span = "" if fewest in (None, result.iterations) else f"{fewest:,} to "
     rows: dict[str, object] = {
         "data": "\n".join([estimate.data, *estimate.header.notes]),
         "method": "\n".join([describe(result.method), *result.notes]),
-        "iterations": f"{span}{result.iterations:,} ({ENDINGS[result.stop_reason]})",
+        "iterations": f"{span}{result.iterations:,} ({result.ending})",
+        **{name: fact for name, fact in result.facts.items() if name not in _SAID_ELSEWHERE},
         **estimate.rows,
         **terminal.cost_rows(result.ledger, result.cycles_per_iteration),
     }
     if timeline:
         makespan = terminal.duration(timeline.makespan)
         rows["with transfers"] = f"{makespan} (the bottleneck is the {timeline.bottleneck})"
-    return rows | terminal.check_row(result.check_error)
+    if result.image.ndim == 3 and result.verdict:
+        rows["cross-check"] = f"{result.verdict}, in the worst slice"
+    return rows
 
 
 def describe(method: Method) -> str:

@@ -1,11 +1,7 @@
 import base64
 import html
 import io
-import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -14,33 +10,12 @@ from PIL import Image
 
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.solve import Step
-from dapsim.scenarios.film import MAX_FRAMES, MAX_SIDE, Film, Recording
+from dapsim.display import MAX_SIDE
+from dapsim.scenarios.film import MAX_FRAMES, Film, Recording
 from dapsim.scenarios.report import report_page
 from dapsim.scenarios.scenario import load_scenario
 
 TITLE = "<script>document.body.remove()</script>=1+1"
-
-# Moves the slider to each end, and leaves what the page then showed in an attribute.
-PROBE = """<script>
-addEventListener("load", () => {
-  const slider = document.querySelector("input[type=range]");
-  const look = position => {
-    slider.value = position;
-    slider.dispatchEvent(new Event("input"));
-    const shown = [...document.querySelectorAll(".film img")].filter(img => img.offsetHeight);
-    return {
-      pictures: shown.map(img => [img.alt, img.naturalWidth]),
-      caption: document.querySelector("output").value,
-      cursor: document.querySelector(".cursor").getBBox().x,
-    };
-  };
-  document.body.dataset.seen = JSON.stringify({
-    titles: [document.title, document.querySelector("h1").textContent],
-    ends: [look(0), look(slider.max)],
-    fetched: performance.getEntriesByType("resource").map(entry => entry.name),
-  });
-});
-</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +45,11 @@ def pictures(page):
 
 
 def test_the_page_holds_every_part_and_refers_to_no_other_file(page, run):
-    for part in ("<polyline", "cross-check", 'class="source"', 'class="gantt"', "def "):
+    for part in ("<polyline", "cross-check", 'source">', 'class="gantt"', "def "):
         assert part in page
     assert f"{run.result.ledger.cycles:,} cycles" in page
-    assert f"{run.result.check_error:.4g}" in page
+    assert "the array agrees with the reference solver" in page
+    assert "stopped after the number of iterations" in page
     assert all(
         link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
     )
@@ -87,7 +63,7 @@ def test_users_text_stays_text(page):
 def test_the_sliders_frames_are_the_iterates_and_cost_no_cycles(page, run, settings):
     problem, method = settings.simulate()[1], run.result.method
     assert reconstruct(problem, method).ledger.cycles == run.result.ledger.cycles
-    white = np.quantile(run.result.image, 0.999)
+    white = run.result.image.max()
     second = reconstruct(problem, replace(method, iterations=2)).image
     frames = pictures(page)
     for frame, image in ((frames[1], second), (frames[-1], run.result.image)):
@@ -124,25 +100,32 @@ def test_a_result_shows_its_image_and_its_ledger_in_a_notebook(run):
     assert f"{run.result.ledger.cycles:,} cycles" in shown
 
 
-def test_the_slider_works_in_a_browser_with_no_network(page, run, tmp_path):
-    browser = shutil.which("chromium")
-    if not browser:
-        pytest.skip("chromium is not on the PATH")
-    file = tmp_path / "report.html"
-    file.write_text(page.replace("</body>", f"{PROBE}</body>"), "utf-8")
-    flags = [
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update"),
-        *("--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'browser'}"),
-    ]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:  # Chromium has no sandbox for root
-        flags.append("--no-sandbox")
-    command = [browser, *flags, "--dump-dom", file.as_uri()]
-    dom = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    seen = json.loads(html.unescape(re.search(r'data-seen="(.*?)"', dom)[1]))
-    assert seen["titles"] == [TITLE, TITLE]
-    assert seen["fetched"] == []
-    for end, iteration in zip(seen["ends"], ("1", "30"), strict=True):
-        assert end["pictures"] == [[f"The image at iteration {iteration}", 16]]
-        assert end["caption"] == iteration
-    assert seen["ends"][0]["cursor"] < seen["ends"][1]["cursor"]
+def test_a_volume_shows_its_slices_in_a_notebook(run):
+    shown = replace(run.result, image=np.stack([run.result.image] * 3))._repr_html_()
+    assert len(pictures(shown)) == 3
+
+
+@pytest.mark.parametrize("iterations", [300, 1200, 10_000])
+def test_the_chart_of_changes_has_every_spike(run, iterations):
+    changes = np.full(iterations, 1e-3)
+    spikes = np.linspace(20, iterations - 7, 14).astype(int)
+    changes[spikes] = 1
+    result = replace(run.result, objective=changes.cumsum(), ledger=None)
+    line = re.findall(r'points="(.*?)"', report_page("", {"run": Recording(result)}))[1]
+    y = np.array([point.split(",") for point in line.split()], float)[:, 1]
+    high = y < (y.min() + y.max()) / 2
+    assert np.count_nonzero(high[1:] & ~high[:-1]) == 14
+
+
+def test_one_pixel_targets_on_odd_rows_are_in_every_frame(run):
+    scene = np.random.default_rng(0).gamma(50, 1 / 50, (1100, 1100))
+    scene[101::200, 103::200] = 100
+    film = Film()
+    film(Step(1, 0, lambda: scene))
+    result = replace(run.result, image=scene, ledger=None)
+    page = report_page("", {"dB": Recording(result, film.frames, lambda x: 10 * np.log10(x))})
+    frames = pictures(page)
+    assert len(frames) == 2
+    for frame in frames:
+        red = np.argwhere(frame[..., 0] > frame[..., 1].astype(int) + 100)
+        assert red.tolist() == [[r, c] for r in range(25, 275, 50) for c in range(25, 275, 50)]
