@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -27,6 +28,75 @@ ENDINGS: dict[StopReason, str] = {
 }
 # For each float length, the distance between the two solvers' images that rounding explains.
 AGREEMENT = {16: 5e-2, 24: 5e-3, 32: 1e-4, 64: 1e-8}
+BALANCE = 0.1  # an image whose expected counts miss the total by more gets a hint
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Whether any image could explain the counts under the geometry that was given."""
+
+    consistent: bool
+    misfit: float | None = None  # if not: the rms fraction of the smoothed counts that is left over
+    would_fit: Mapping[str, Any] = field(default_factory=dict)  # `axes`, or a Geometry's fields
+
+    @property
+    def complaint(self) -> str:
+        return f"the counts fit this geometry badly (the best image is {self.misfit:.0%} off)"
+
+    def __str__(self) -> str:
+        if self.consistent:
+            return "the counts agree with the geometry"
+        said = self.complaint
+        if changes := [f"{name} {value}" for name, value in self.would_fit.items()]:
+            return f"{said}: they would fit with {' and '.join(changes).replace('_', ' ')}"
+        return f"{said}: check the angles, the order of the views, and any attenuation map"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How well an image explains the counts."""
+
+    deviance: float  # twice the log-likelihood ratio of a perfect match to the image's
+    noise: float  # the deviance that the counts' noise alone would give
+    expected: float  # the counts that the image and the background predict, in all
+    counts: float
+    geometry: Diagnosis | None = None  # None if there is no camera, or too little to judge
+
+    @property
+    def residual(self) -> float:
+        """The rms relative error of the expected counts, with each bin weighted by its counts."""
+        return math.sqrt(self.deviance / self.counts) if self.counts else 0.0
+
+    @property
+    def noise_level(self) -> float:
+        """The residual that the true image would have."""
+        return math.sqrt(self.noise / self.counts) if self.counts else 0.0
+
+    @property
+    def accounted(self) -> float:
+        """The fraction of the counts that the image and the background account for."""
+        return self.expected / self.counts if self.counts else 1.0
+
+    @property
+    def bad(self) -> bool:
+        return self.geometry is not None and not self.geometry.consistent
+
+    def __add__(self, other: Fit) -> Fit:
+        names = ("deviance", "noise", "expected", "counts")
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in names})
+
+    def __str__(self) -> str:
+        if not self.counts:
+            return "there are no counts"
+        said = (
+            f"the image accounts for {self.accounted:.1%} of the counts, and misses a typical bin "
+            f"by {self.residual:.1%} (noise alone: {self.noise_level:.1%})"
+        )
+        if self.accounted < 1 - BALANCE:
+            return f"{said}: it may be smaller than the body, or the weight too heavy"
+        if self.accounted > 1 + BALANCE:
+            return f"{said}: the background or the initial image may be too bright"
+        return said
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +115,8 @@ class Result:
     lines: Image | None = None  # a weak penalty's line variables, (kinds, rows, cols)
     betas: NDArray[np.float64] | None = None  # its inverse temperature in each iteration
     energy: float | None = None  # and its final energy with the broken parabola
+    fit: Fit | None = None  # of a reconstruction from counts
+    failure: str | None = None  # what interrupted a volume, if an error did and not Ctrl-C
 
     @property
     def iterations(self) -> int:
@@ -58,6 +130,10 @@ class Result:
     @property
     def ending(self) -> str:
         """The stop reason in words."""
+        if self.failure:
+            return f"incomplete: {self.failure}"
+        if self.stop_reason == "converged" and self.fit and self.fit.bad:
+            return "settled, but on an image that fits the counts badly"
         return ENDINGS[self.stop_reason]
 
     @property
@@ -82,11 +158,17 @@ class Result:
             **{key: settings.get(key) for key in ("penalty", "weight", "break_cost")},
             "iterations": self.iterations,
             "stop reason": self.ending,
+            "fit": self.fit and str(self.fit),
+            "geometry": self.fit and self.fit.geometry and str(self.fit.geometry),
             "cycles per iteration": self.cycles_per_iteration,
             "colours": self.colors,
             "cross-check": self.verdict,
             "notes": self.notes or None,
         }
+
+    def diagnosed(self, geometry: Diagnosis | None) -> Result:
+        """This result, with a verdict on its geometry."""
+        return replace(self, fit=replace(self.fit, geometry=geometry)) if self.fit else self
 
     def _repr_html_(self) -> str:
         return dap.display.html("result", self.image, self.facts, self.ledger)
@@ -95,8 +177,8 @@ class Result:
 def side_by_side(parts: Sequence[Result]) -> Result:
     """The slices or tiles of one problem as one run, with the first one's image.
 
-    Costs and objectives add, each part keeping its last objective once it is done. The ending and
-    the cross-check are the worst part's.
+    Costs, fits and objectives add, each part keeping its last objective once it is done. The ending
+    and the cross-check are the worst part's, and the notes are those of all.
     """
 
     def joined(name: str, join: Callable[[Any, Any], Any] = operator.add) -> Any:
@@ -107,7 +189,8 @@ def side_by_side(parts: Sequence[Result]) -> Result:
     held = [np.pad(p.objective, (0, longest - p.iterations), "edge") for p in parts if p.iterations]
     return replace(
         parts[0],
-        **{name: joined(name) for name in ("ledger", "cycles_per_iteration", "energy")},
+        **{name: joined(name) for name in ("ledger", "cycles_per_iteration", "energy", "fit")},
+        method=replace(parts[0].method, notes=tuple(dict.fromkeys(joined("notes")))),
         objective=sum(held, np.zeros(longest)),
         stop_reason=max((part.stop_reason for part in parts), key=get_args(StopReason).index),
         check_error=joined("check_error", max),

@@ -26,6 +26,8 @@ ROUNDING = 8  # units in the last place, by which a still image keeps moving
 Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
 Plan = Callable[[Any, Sequence[float]], Iterator[Controls]]
 """Given the solver and its growing list of objectives, yields controls until converged."""
+Measure = Callable[[Any], dict[str, Any]]
+"""Given a solver that has made a step, returns more fields of the `Result`, at no cost."""
 
 
 class Solver(Protocol):
@@ -79,9 +81,11 @@ class Solvers:
         method: Method,
         plan: Plan,
         callback: Callback | None,
+        measure: Measure | None = None,
     ) -> Result:
         first, second = (partial(on_array, self.array), in_reference)[:: 1 if self.booked else -1]
-        return iterate(first, method, self.booked, plan, callback, second if self.check else None)
+        reference = second if self.check else None
+        return iterate(first, method, self.booked, plan, callback, reference, measure)
 
     def until_still(self, method: Method) -> Plan:
         """Run until the solver's `change`, its latest relative step, is within the tolerance.
@@ -142,6 +146,7 @@ def iterate(
     plan: Plan,
     callback: Callback | None,
     reference: Callable[[], Solver] | None,
+    measure: Measure | None = None,
 ) -> Result:
     """Make a solver and run it. `reference` makes another, to repeat the same steps as a check.
 
@@ -180,6 +185,7 @@ def iterate(
     each = round((array.ledger.cycles - ready) / max(len(objective), 1)) if array else None
     result = Result(
         **solver.finish(),
+        **(measure(solver) if measure and objective else {}),
         objective=np.array(objective),
         stop_reason=reason,
         method=method,

@@ -15,17 +15,19 @@ from numpy.typing import ArrayLike, NDArray
 
 import dapsim as dap
 from dapsim.algorithms.em.defaults import with_defaults
+from dapsim.algorithms.em.diagnosis import diagnose
 from dapsim.algorithms.em.likelihood import Tables
-from dapsim.algorithms.em.reconstruct import MAX_DECADES, reconstruct
+from dapsim.algorithms.em.reconstruct import MAX_DECADES, checked_method, reconstruct
 from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
-from dapsim.algorithms.result import Result, side_by_side
+from dapsim.algorithms.result import Diagnosis, Result, side_by_side
 from dapsim.algorithms.solve import Step
 from dapsim.machine import Mapping
 from dapsim.scenarios import host
 from dapsim.scenarios.files.dataset import MAX_VALUES, sides
 
 MAX_WORKERS = 8  # each holds its own tables
+MAX_NAMED = 8  # slices in one message
 
 
 class Volume(Sequence[Problem]):
@@ -81,14 +83,51 @@ class Volume(Sequence[Problem]):
     def _peak(self) -> float:
         return float(self.counts.max(initial=0, where=self.counts < np.inf))
 
-    def check(self) -> None:
+    @functools.cached_property
+    def diagnosis(self) -> Diagnosis | None:
+        """Whether the counts agree with the geometry, which all the slices share."""
+        maps = self.attenuation
+        if maps is None and self.camera.attenuation is not None:
+            maps = self.by_slice("attenuation map", self.camera.attenuation)
+        return diagnose(self.camera, self.counts, self.background, self.efficiency, maps)
+
+    @functools.cached_property
+    def dead(self) -> list[int]:
+        """The slices whose detector row counts nothing, while others work."""
+        live = np.broadcast_to(self.efficiency, self.counts.shape).any(axis=(0, 2))
+        return np.flatnonzero(~live).tolist() if live.any() else []
+
+    def solvable(self) -> Volume:
+        """This volume, with each dead row as a working one that saw no counts."""
+        if not self.dead:
+            return self
+        dead = np.isin(np.arange(len(self)), self.dead)[:, None]
+        counts, efficiency = np.where(dead, 0, self.counts), np.where(dead, 1, self.efficiency)
+        background = np.where(dead, 0, self.background) if self.background.ndim else self.background
+        return Volume(self.camera, counts, self.attenuation, background, efficiency)
+
+    def check(self, method: Method | None = None) -> None:
         """Refuse now what one of the slices would be refused for later."""
-        nonnegative("the counts", self.counts)
+        method, problems = method or Method(), self.solvable()
+        nonnegative("the counts", problems.counts)
         for k in range(len(self)):
+            settings = self.method_for(k, method)
             try:
-                self[k]
+                checked_method(settings, problems[k])
             except dap.InputError as error:
                 raise dap.InputError(f"slice {k}: {error}") from None
+
+    def method_for(self, k: int, method: Method) -> Method:
+        """The method with slice k's own initial image, and a note if that slice is dead."""
+        initial = self.by_slice("initial image", method.initial)
+        if k in self.dead:
+            note = f"every efficiency is 0 in {_named(self.dead)}, so the image is empty there"
+            return method.noted(note, initial=None)
+        if initial is None:
+            return method
+        # A slice that an earlier run left empty, or never finished, starts uniform.
+        blank = len(self) > 1 and (not initial[k].any() or np.isnan(initial[k]).all())
+        return replace(method, initial=None if blank else initial[k])
 
     def by_slice(self, name: str, image: ArrayLike | None) -> NDArray[Any] | None:
         """An image of the volume, or of any one slice, as one for each slice."""
@@ -129,6 +168,17 @@ class VolumeResult:
     whole: Result  # its image is NaN in a slice that never began; its objective is their sum
 
 
+class SliceError(dap.InputError):
+    """Some slices failed during the solve. `partial` holds the others, and is NaN in those."""
+
+    def __init__(self, message: str, partial: VolumeResult) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dap.InputError, self.args
+
+
 def reconstruct_volume(
     volume: Volume,
     method: Method | None = None,
@@ -143,13 +193,16 @@ def reconstruct_volume(
     """Reconstruct every slice with one choice of the defaults, so that slices can be compared.
 
     The cycles are those of one machine that takes the slices in turn, however many `workers` the
-    host lends. `new_array(threads=1)` makes each worker's array. `callback` follows each iteration
+    host has. `new_array(threads=1)` makes each worker's array. `callback` follows each iteration
     of each slice, and `finished` each slice; both are called from the workers' threads.
+
+    A slice that fails, as by an overflow, does not stop the others: `SliceError` comes at the end.
     """
     method = method or Method()
-    initial = volume.by_slice("initial image", method.initial)
-    volume.check()
-    method = with_defaults(replace(method, initial=None), volume)
+    volume.check(method)
+    problems, geometry = volume.solvable(), volume.diagnosis
+    method = replace(with_defaults(replace(method, initial=None), problems), initial=method.initial)
+    failures: dict[int, str] = {}
     waiting = iter(range(len(volume)))
     results: dict[int, Result] = {}
     stop = threading.Event()
@@ -157,31 +210,44 @@ def reconstruct_volume(
     def work() -> None:
         array = new_array(threads=1)
         tables: Tables = {}
-        solve = functools.partial(reconstruct, array=array, solver=solver, tables=tables)
+        solve = functools.partial(
+            reconstruct, array=array, solver=solver, tables=tables, check_geometry=False
+        )
         for k in waiting:
             if stop.is_set():
                 return
-            # A slice that an earlier run left empty, or never began, starts uniform.
-            start = initial[k] if initial is not None and (initial[k] > 0).any() else None
-            problem, settings = volume[k], replace(method, initial=start)
-            if k and not tables and (check or solver == "array"):
-                # One machine loads the geometry once, with slice 0: this copy is off the books.
-                solve(problem, settings, callback=lambda _: True)
+            problem, settings = problems[k], volume.method_for(k, method)
 
             def watch(step: Step, k: int = k) -> bool:
                 if callback:
                     callback(k, step)
                 return stop.is_set()
 
-            result = solve(problem, settings, check=check, callback=watch)
-            if result.stop_reason == "callback":
-                result = replace(result, stop_reason="interrupted")
-            results[k] = result
+            try:
+                if k and not tables and (check or solver == "array"):
+                    # One machine loads the geometry once, with slice 0: this copy is not charged.
+                    solve(problem, settings, callback=lambda _: True)
+                result = solve(problem, settings, check=check, callback=watch)
+            except dap.MemoryFullError:
+                raise  # it would be the same for every slice
+            except (dap.InputError, MemoryError) as error:
+                failures[k] = str(error) or "this computer ran out of memory"
+            else:
+                stopped = result.stop_reason == "callback"
+                results[k] = replace(result, stop_reason="interrupted") if stopped else result
             if finished:
                 finished(k)
 
     _run(work, min(workers or min(host.cores(), MAX_WORKERS), len(volume)), stop)
-    return VolumeResult(dict(sorted(results.items())), _whole(results, volume.image_shape))
+    if failures and not results:
+        raise dap.InputError(failures[min(failures)])
+    whole = _whole(results, volume.image_shape).diagnosed(geometry)
+    done = VolumeResult(dict(sorted(results.items())), whole)
+    if not failures:
+        return done
+    message = f"{_named(sorted(failures))} failed: {failures[min(failures)]}"
+    whole = replace(whole, stop_reason="interrupted", failure=message)
+    raise SliceError(message, replace(done, whole=whole))
 
 
 def estimate_volume(
@@ -196,10 +262,17 @@ def estimate_volume(
     array = dap.Array(machine, mapping=mapping, engine="count")
     tables: Tables = {}
     first, *later = (
-        reconstruct(problem, method, array=array, tables=tables) for problem in volume[:2]
+        reconstruct(problem, method, array=array, tables=tables)
+        for problem in volume.solvable()[:2]
     )
     whole = side_by_side([first, *later * (len(volume) - 1)])
     return replace(first, ledger=whole.ledger, cycles_per_iteration=whole.cycles_per_iteration)
+
+
+def _named(slices: Sequence[int]) -> str:
+    listed = ", ".join(map(str, slices[:MAX_NAMED]))
+    rest = f" and {len(slices) - MAX_NAMED:,} more" if len(slices) > MAX_NAMED else ""
+    return f"slice{'s' * (len(slices) > 1)} {listed}{rest}"
 
 
 def _run(work: Callable[[], None], workers: int, stop: threading.Event) -> None:

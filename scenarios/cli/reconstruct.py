@@ -1,13 +1,13 @@
 """`dapsim reconstruct`: from a file of projections to an image, and what it cost."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dapsim.algorithms.method import (
-    Method,
-)
+from dapsim.algorithms.method import Method
+from dapsim.errors import InputError
 from dapsim.scenarios.cli.shared import options
 from dapsim.scenarios.output import Output
 
@@ -33,14 +33,24 @@ def reconstruct(
 
     A header supplies the geometry, and an option overrides it. Ctrl-C keeps the latest image.
     """
-    from dapsim.scenarios.cli.shared import inputs, tomography
+    from dapsim.scenarios.cli.shared import fit_check, inputs, tomography
     from dapsim.scenarios.cli.shared.publish import publish
     from dapsim.scenarios.files import check_formats
 
     formats = check_formats(format)
     with Output(out, "reconstruct", overwrite) as output:
-        scan = inputs.scan(inputs.read_counts(sinogram, data), geometry, physics, data.axes)
-        solved = tomography.solve(scan, inputs.started(method, initial), hardware, quiet)
+        counts = inputs.read_counts(sinogram, data)
+        scan = inputs.scan(counts, geometry, physics, data.axes)
+        defaulted = fit_check.defaults(counts.header, data, geometry)
+        solved = tomography.solve(scan, inputs.started(method, initial), hardware, defaulted, quiet)
         given = {"sinogram": sinogram, **vars(data), "initial": initial}
         settings = given | scan.settings | solved.result.method.settings() | vars(hardware)
-        return publish(output, tomography.described(scan, solved, settings), formats, quiet)
+        try:
+            record = publish(output, tomography.described(scan, solved, settings), formats, quiet)
+        except KeyboardInterrupt:  # how `publish` ends once it has saved an unfinished run
+            if failure := solved.result.failure:
+                raise InputError(f"{failure}. The other slices are in {output.folder}") from None
+            raise
+    if warning := fit_check.warning(solved.result.fit, data.axes):
+        print(f"dapsim: {warning}", file=sys.stderr)
+    return record

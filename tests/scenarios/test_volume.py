@@ -12,7 +12,7 @@ from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
 from dapsim.scenarios.figures import pictures
-from dapsim.scenarios.volume import Volume, reconstruct_volume
+from dapsim.scenarios.volume import SliceError, Volume, reconstruct_volume
 
 RANDOM = np.random.default_rng(0)
 GEOMETRY = Geometry(12, 10, 14, pixel_size=5)
@@ -79,6 +79,45 @@ def test_a_bad_slice_is_refused_before_any_work():
     maps[4, 0, 0] = np.nan
     with pytest.raises(InputError, match=r"slice 4.*NaN"):
         reconstruct_volume(Volume(CAMERA, COUNTS, maps), callback=lambda *_: pytest.fail("began"))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "NaN"), (np.inf, "infinite"), (-1, "negative"), (1e30, "range")]
+)
+def test_a_bad_initial_value_in_the_last_slice_is_refused_before_any_work(value, message):
+    initial = np.ones(MAPS.shape)
+    initial[4, 3, 3] = value
+    with pytest.raises(InputError, match=f"slice 4.*initial image.*{message}"):
+        reconstruct_volume(
+            Volume(CAMERA, COUNTS),
+            Method(initial=initial),
+            callback=lambda *_: pytest.fail("began"),
+        )
+
+
+@pytest.mark.parametrize("k", [0, 4])
+def test_a_slice_that_overflows_loses_no_other(k):
+    method, efficiency = Method("none", iterations=3), np.ones((5, 14))
+    sound = reconstruct_volume(Volume(CAMERA, COUNTS, efficiency=efficiency), method).whole.image
+    efficiency[k] = 1e-38  # so its pixels would be above the largest 32-bit float
+    with pytest.raises(SliceError, match=f"slice {k} failed: .*overflowed") as caught:
+        reconstruct_volume(Volume(CAMERA, COUNTS, efficiency=efficiency), method)
+    sound[k] = np.nan
+    np.testing.assert_array_equal(caught.value.partial.whole.image, sound)
+    assert f"slice {k} failed" in caught.value.partial.whole.facts["stop reason"]
+
+
+def test_a_dead_detector_row_gives_an_empty_slice_and_a_note():
+    method, efficiency = Method("none", iterations=3), np.ones((5, 14))
+    sound = reconstruct_volume(Volume(CAMERA, COUNTS, None, 1, efficiency), method).whole
+    efficiency[2] = 0
+    whole = reconstruct_volume(Volume(CAMERA, COUNTS, None, 1, efficiency), method).whole
+    sound.image[2] = 0
+    np.testing.assert_array_equal(whole.image, sound.image)
+    assert any("0 in slice 2" in note for note in whole.notes)
+    assert whole.fit.counts == COUNTS.sum() - COUNTS[:, 2].sum()
+    with pytest.raises(InputError, match="every efficiency is 0"):
+        reconstruct_volume(Volume(CAMERA, COUNTS, efficiency=0))
 
 
 def test_a_montage_crops_dark_margins_and_thins_a_long_volume():

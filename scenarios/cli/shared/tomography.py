@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dapsim.algorithms.em.reconstruct import reconstruct
+from dapsim.algorithms.em.reconstruct import checked_method, reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.result import Result
-from dapsim.scenarios.cli.shared import terminal
+from dapsim.scenarios.cli.shared import fit_check, terminal
 from dapsim.scenarios.cli.shared.inputs import Scan
 from dapsim.scenarios.cli.shared.options import MachineOptions
 from dapsim.scenarios.cli.shared.publish import Estimate, describe
 from dapsim.scenarios.files import Header
 from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.output import result_keys
-from dapsim.scenarios.volume import reconstruct_volume
+from dapsim.scenarios.volume import SliceError, reconstruct_volume
 from dapsim.timeline import Job, Timeline, simulate
 
 if TYPE_CHECKING:
@@ -37,12 +37,18 @@ class Solved:
     timeline: Timeline | None = None
 
 
-def solve(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> Solved:
+def solve(
+    scan: Scan, method: Method, hardware: MachineOptions, defaulted: Set[str], quiet: bool
+) -> Solved:
+    """Bad values are refused first, and then a wrong value among the `defaulted` settings."""
+    volume = scan.volume
     if scan.chosen is None:
+        volume.check(method)
+        fit_check.refuse_wrong_default(scan, defaulted)
         return _solve_volume(scan, method, hardware, quiet)
-    problem = scan.volume[scan.chosen]
-    if (initial := scan.volume.by_slice("initial image", method.initial)) is not None:
-        method = replace(method, initial=initial[scan.chosen])
+    problem = volume.solvable()[scan.chosen]
+    method = checked_method(volume.method_for(scan.chosen, method), problem)
+    fit_check.refuse_wrong_default(scan, defaulted)
     with terminal.progress("iterations", method.iterations, quiet) as advance:
         film = Film(then=lambda _: advance())
         result = reconstruct(
@@ -52,22 +58,26 @@ def solve(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> 
             solver=hardware.solver,
             check=hardware.check,
             callback=film,
-        )
+            check_geometry=False,  # the whole volume has been judged
+        ).diagnosed(volume.diagnosis)
     return Solved(result, {"image": Recording(result, film.frames)})
 
 
 def _solve_volume(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> Solved:
     film, busiest = Film(), int(scan.volume.counts.sum(axis=(0, 2)).argmax())
     with terminal.progress("slices", len(scan.volume), quiet) as advance:
-        done = reconstruct_volume(
-            scan.volume,
-            method,
-            new_array=hardware.array,
-            solver=hardware.solver,
-            check=hardware.check,
-            callback=lambda k, step: film(step) if k == busiest else None,
-            finished=lambda _: advance(),
-        )
+        try:
+            done = reconstruct_volume(
+                scan.volume,
+                method,
+                new_array=hardware.array,
+                solver=hardware.solver,
+                check=hardware.check,
+                callback=lambda k, step: film(step) if k == busiest else None,
+                finished=lambda _: advance(),
+            )
+        except SliceError as error:
+            done = error.partial
     filmed = {
         f"slice {k}": Recording(r, film.frames) for k, r in done.slices.items() if k == busiest
     }
@@ -92,7 +102,11 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
     if result.lines is not None:
         figures["edges"] = drawing(result.lines.max(axis=-3), "edge", 1)
     missing = np.isnan(result.image).all(axis=(-2, -1)).sum()
-    slices = [{"slice": k, **result_keys(part)} for k, part in solved.slices.items()]
+    slices = [
+        {"slice": k, **result_keys(part), "fit": fit_check.keys(part.fit)}
+        for k, part in solved.slices.items()
+    ]
+    fit = fit_check.keys(result.fit, settings["axes"])
     return Estimate(
         title=title,
         result=result,
@@ -108,6 +122,10 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
         figures=figures,
         timeline=solved.timeline,
         fewest_iterations=min((part.iterations for part in solved.slices.values()), default=None),
-        keys={"slices": slices or None},
-        rows={"not begun": missing and f"{missing} slices, which are NaN in the image"},
+        keys={"fit": fit, "failure": result.failure, "slices": slices or None},
+        rows={
+            "missing": missing
+            and f"{missing} of {len(scan.volume)} slices, which are NaN in the image",
+            **{name: result.facts[name] for name in ("fit", "geometry")},
+        },
     )

@@ -20,9 +20,10 @@ from dapsim import InputError
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
+from dapsim.algorithms.result import Diagnosis, Fit
 from dapsim.scenarios import cli, phantoms
 from dapsim.scenarios.cli.reconstruct import reconstruct as reconstruct_file
-from dapsim.scenarios.cli.shared import inputs, options
+from dapsim.scenarios.cli.shared import fit_check, inputs, options
 from dapsim.scenarios.film import Film
 from dapsim.scenarios.output import read_result
 
@@ -118,6 +119,7 @@ def test_what_a_run_writes_and_says(capsys):
     assert (record["iterations"], record["stop_reason"]) == (5, "iterations")
     assert len(record["objective"]) == 5 and (np.diff(record["objective"]) > 0).all()
     assert record["check"]["relative_error"] < 1e-4
+    assert record["fit"]["consistent"] and record["fit"]["accounted"] == pytest.approx(1, abs=0.05)
     assert record["machine_seconds"] == record["cycles"] / 10e6
     said = capsys.readouterr().out
     for fact in ("cycles", "memory_bits_per_pe"):
@@ -213,6 +215,68 @@ def test_ctrl_c_keeps_the_latest_image(monkeypatch):
     problem = Problem(ParallelBeam(Geometry(SIZE, VIEWS, SIZE)), np.load("y.npy"))
     expected = reconstruct(problem, Method("none", iterations=4)).image
     np.testing.assert_array_equal(np.load("out/image.npy"), expected)
+
+
+def refusal(capsys, line):
+    assert cli.main([*line.split(), "--out", "out"]) == 2
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def blob(degrees):
+    t = np.radians(degrees)[:, None]
+    return np.round(
+        100 * np.exp(-((np.arange(SIZE) - 11.5 - 6 * np.cos(t) - 4 * np.sin(t)) ** 2) / 4)
+    )
+
+
+FULL_TURN, HALF_TURN = (blob(np.arange(VIEWS) * arc / VIEWS) for arc in (360, 180))
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "hint"),
+    [
+        (HALF_TURN, "", "--arc 180"),
+        (np.stack([FULL_TURN] * 4), "", "--axes slice,view,bin"),
+        (np.roll(FULL_TURN, -2, axis=1), "", "--center-offset -2"),
+        (
+            photograph(np.arange(VIEWS) * -360 / VIEWS),
+            f"--attenuation mu.npy --pixel-size {PIXEL}",
+            "--direction cw",
+        ),
+    ],
+)
+def test_a_wrong_default_is_refused_with_the_option_that_fits(capsys, counts, options, hint):
+    np.save("a.npy", counts)
+    assert f"add {hint}." in refusal(capsys, f"reconstruct a.npy {options}")
+    assert not Path("out").exists()
+
+
+def test_a_stated_geometry_that_fits_badly_is_used_with_a_warning(tmp_path, capsys):
+    interfile(tmp_path / "a.hs", HALF_TURN[:, None])  # its header states 360 degrees
+    record = run("reconstruct a.hs --penalty none --tolerance 1e-3")
+    assert (record["fit"]["consistent"], record["fit"]["would_fit"]) == (False, {"arc": 180})
+    said = capsys.readouterr()
+    assert "badly" in said.out and "try --arc 180" in said.err
+    assert "would fit with arc 180" in Path("out/report.html").read_text("utf-8")
+
+
+def test_a_wrong_axes_option_is_corrected_in_the_files_order():
+    np.save("a.npy", np.repeat(FULL_TURN.T[:, None], 2, axis=1))
+    record = run(f"reconstruct a.npy --axes view,slice,bin --slice 0 {ML_EM} --quiet")
+    assert record["fit"]["would_fit"] == {"axes": "bin,slice,view"}
+    diagnosis = Diagnosis(False, 0.5, {"axes": "slice,bin,view"})
+    entry = fit_check.keys(Fit(1, 1, 1, 1, diagnosis), "slices,views,bins")
+    assert entry["would_fit"] == {"axes": "bin,slice,view"}
+
+
+def test_a_dead_row_and_an_overflow_leave_the_other_slices(capsys):
+    np.save("volume.npy", np.stack([np.load("y.npy")] * 3, axis=1))
+    np.save("e.npy", np.array([[1], [0], [1e-38]]) * np.ones(SIZE))
+    said = refusal(capsys, f"reconstruct volume.npy --efficiency e.npy {ML_EM}")
+    assert "slice 2 failed" in said and "overflowed" in said
+    image, record = np.load("out/image.npy"), read_result("out")
+    assert image[0].sum() > 0 and not image[1].any() and np.isnan(image[2]).all()
+    assert "slice 2 failed" in record["failure"] and "0 in slice 1" in record["notes"][-1]
 
 
 def test_negative_counts_are_clipped_on_request():
