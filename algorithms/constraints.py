@@ -13,8 +13,8 @@ from dapsim.errors import InputError
 
 MAX_CONSTRAINTS = 512
 
-# What constrained GEM's two solvers share.
-DEPENDENT = 2.0**-14  # a row with less than this share outside the others' span repeats them
+# Constants of constrained GEM, in both solvers.
+DEPENDENT = 2.0**-14  # a row with less than this fraction outside the others' span repeats them
 SHRINK = 0.9  # the most of a pixel that one step may take away
 INERTIA = 2.0**-4  # of a pixel's expected counts, added to a curvature that may be 0
 GROWTH = 2.0**-10  # a pixel's relative growth counts this much as change, however small it is

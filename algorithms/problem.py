@@ -1,7 +1,7 @@
 """What is to be reconstructed: a system, its counts, and the checks that they make sense.
 
-The expected counts are `efficiency * forward(image) + background`. These descriptions are all that
-the array and the reference solver share, so nothing here imports the machine.
+The expected counts are `efficiency * forward(image) + background`. Both solvers read these
+descriptions, and each works out its own angles and blur widths from them.
 """
 
 from __future__ import annotations
@@ -78,16 +78,6 @@ class Geometry:
         return np.round(self.start_angle % 360 + turned, 9) % 360
 
     @property
-    def quadrants(self) -> Indices:
-        """The side of the image that each view is nearest: 0 top, 1 left, 2 bottom, 3 right."""
-        return ((self.angles + 45) // 90).astype(np.intp) % 4
-
-    @property
-    def tilts(self) -> Floats:
-        """Each view's angle from the middle of its quadrant, in radians."""
-        return np.radians((self.angles + 45) % 90 - 45)
-
-    @property
     def millimeters(self) -> float:
         """The pixel size, for physics that cannot do without it."""
         if self.pixel_size is None:
@@ -127,10 +117,6 @@ class Blur:
         if self.radius <= 0:
             raise InputError(f"the camera's radius is {self.radius:g}: give it in mm, above 0")
 
-    def width(self, distance: ArrayLike) -> Floats:
-        """The FWHM at a distance in front of the face. Behind the face it dwindles to 0."""
-        return np.maximum(self.fwhm + self.slope * np.asarray(distance, np.float64), 0)
-
 
 @dataclass(frozen=True, eq=False)
 class ParallelBeam:
@@ -162,7 +148,7 @@ class ParallelBeam:
                     f"{field:g} mm wide: give it in mm, not cm"
                 )
             corner = self.blur.radius + field / math.sqrt(2)
-            if (widest := self.blur.width(corner) / pixel) > MAX_BLUR_PIXELS:
+            if (widest := (self.blur.fwhm + self.blur.slope * corner) / pixel) > MAX_BLUR_PIXELS:
                 raise InputError(
                     f"the blur grows to {widest:.0f} pixels, and the limit is {MAX_BLUR_PIXELS}: "
                     "check that it, the radius and the pixel size are in mm, or use larger pixels"

@@ -114,7 +114,13 @@ def test_algorithms_use_only_the_public_machine():
     "name", [n for n in SOURCES if n.startswith("dapsim.algorithms.reference.")]
 )
 def test_the_reference_imports_nothing_of_the_machine(name):
-    assert nx.descendants(GRAPH, name) & MACHINE <= PLUMBING
+    """Nor the array's own geometry and stencils. An import also runs each `__init__` above it."""
+    graph = GRAPH.copy()
+    packages = ((module, module.rpartition(".")[0]) for module in SOURCES)
+    graph.add_edges_from(edge for edge in packages if edge[1] not in ("", "dapsim"))
+    reached = nx.descendants(graph, name)
+    assert reached & MACHINE <= PLUMBING
+    assert not reached & {"dapsim.algorithms.systems", "dapsim.algorithms.penalties.weak_terms"}
 
 
 def test_help_loads_no_heavy_library():

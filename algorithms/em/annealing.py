@@ -1,4 +1,4 @@
-"""Annealing (Lee, sections III and IV): the ladder of inverse temperatures, and the climb up it."""
+"""Annealing (Lee, sections III and IV): the inverse temperatures, and the iterations at each."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.penalties.weak_terms import Term
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.solve import Controls, Plan, Solver
 from dapsim.errors import InputError
@@ -32,7 +31,8 @@ class Em(Solver, Protocol):
 
 class WeakPrior(Protocol):
     @property
-    def terms(self) -> tuple[Term, ...]: ...
+    def line_kinds(self) -> int:
+        """The line variables that each pixel has."""
 
     def read_lines(self, x: Any, beta: float) -> tuple[Image, float]:
         """The line variables' means, and the penalty with the broken parabola."""
@@ -49,7 +49,7 @@ class Annealer:
     def __init__(self, em: Em, prior: WeakPrior, method: Method) -> None:
         assert method.break_cost
         self.em, self.prior, self.break_cost = em, prior, method.break_cost
-        self.line_count = len(prior.terms) * math.prod(em.x.shape)
+        self.line_count = prior.line_kinds * math.prod(em.x.shape)
         self.betas: list[float] = []
         self.energy = self.fall = self.deviance = math.nan
 
@@ -71,24 +71,24 @@ class Annealer:
         return fields
 
 
-def ladder(method: Method) -> list[float]:
-    """Beta from `beta_start`, times `beta_factor` at each rung, to exactly `beta_end`."""
+def beta_schedule(method: Method) -> list[float]:
+    """Beta from `beta_start`, times `beta_factor` at each step, to exactly `beta_end`."""
     start, end, factor = method.beta_start, method.beta_end, method.beta_factor
     assert start and end
     if method.anneal == "quench":
         return [end]
-    rungs = math.ceil(round((math.log(end) - math.log(start)) / math.log(factor), 6))
-    if rungs > MAX_TEMPERATURES:
+    steps = math.ceil(round((math.log(end) - math.log(start)) / math.log(factor), 6))
+    if steps > MAX_TEMPERATURES:
         raise InputError(
-            f"beta would take {rungs:,} steps from {start:g} to {end:g}, and the limit is "
+            f"beta would take {steps:,} steps from {start:g} to {end:g}, and the limit is "
             f"{MAX_TEMPERATURES:,}: use a larger beta_factor"
         )
-    return [start * factor**k for k in range(rungs)] + [end]
+    return [start * factor**k for k in range(steps)] + [end]
 
 
 def annealing_plan(method: Method) -> Plan:
     """Each iteration's controls: beta and, for one that samples, the draw's number."""
-    betas = ladder(method)
+    betas = beta_schedule(method)
 
     def plan(annealer: Annealer, objective: Sequence[float]) -> Iterator[Controls]:
         def descend(beta: float, most: int | None = None) -> Iterator[Controls]:
@@ -104,9 +104,10 @@ def annealing_plan(method: Method) -> Plan:
             for draw in range(sweeps):
                 yield betas[((draw + 1) * len(betas) - 1) // sweeps], draw
         else:
-            # No rung takes more than its share of what is left of a total, so the top is reached.
-            for rung, beta in enumerate(betas[:-1]):
-                yield from descend(beta, total and (total - len(objective)) // (len(betas) - rung))
+            # Of a given total, each beta gets at most an equal part of what is left, so the last
+            # one is always reached.
+            for k, beta in enumerate(betas[:-1]):
+                yield from descend(beta, total and (total - len(objective)) // (len(betas) - k))
         yield from itertools.repeat((betas[-1],)) if total else descend(betas[-1])
 
     return plan

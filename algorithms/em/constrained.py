@@ -82,21 +82,21 @@ class Surrogate:
         return own + self.prior.weight / (2 * SPAN) * x * dap.maximum(above - below, 0)
 
     def ascend(
-        self, rows: Rows, x: dap.Plane, active: dap.Plane, price: dap.Plane
+        self, rows: Rows, x: dap.Plane, active: dap.Plane, reaction: dap.Plane
     ) -> tuple[dap.Plane, dap.Plane]:
-        """Move the active sites uphill with B x fixed, and give their multipliers' sum B' lambda.
+        """Move the active sites uphill with B x fixed, and give the reaction, B' lambda, too.
 
-        An earlier such `price` tells which pixels are heading for 0: their steps are shortened.
+        An earlier `reaction` tells which pixels are heading for 0: their steps are shortened.
         """
         slope = self.slope(x)
-        scale = 1 / dap.sqrt(self.curvature(x) + abs(slope - x * price))
+        scale = 1 / dap.sqrt(self.curvature(x) + abs(slope - x * reaction))
         moving = dap.where(active, scale, 0)
-        paid = rows.spanned(moving * x, moving * slope) / scale
-        step = moving * scale * (slope - paid)
+        resisted = rows.spanned(moving * x, moving * slope) / scale
+        step = moving * scale * (slope - resisted)
 
         def rise(length: dap.Plane) -> dap.Plane:
             factor = 1 + length * step
-            return (step * (self.slope(x * factor) / factor - paid)).sum()
+            return (step * (self.slope(x * factor) / factor - resisted)).sum()
 
         # The surrogate is concave, so it has risen if its slopes halfway and at the end sum to 0.
         length = dap.variable(SHRINK / dap.maximum(-step.min(), SHRINK))
@@ -107,7 +107,7 @@ class Surrogate:
             length.set(dap.where(risen, length, length / 2))
             end.set(halfway)
             dap.until(risen)
-        return x + dap.where(risen, length, 0) * step * x, paid / x
+        return x + dap.where(risen, length, 0) * step * x, resisted / x
 
 
 @dap.program(fixed=["mixing"])
@@ -118,26 +118,26 @@ def iteration(
     mixing: bool,
     x: dap.Plane,
     ratio: dap.Plane,
-    price: dap.Plane,
+    reaction: dap.Plane,
 ) -> tuple[dap.Plane, ...]:
-    """The next image, ratio and price, the objective, and the relative change."""
+    """The next image, ratio and reaction, the objective, and the relative change."""
     [counts] = data.subsets
     surrogate = Surrogate(counts.expect(x, ratio), counts.b, prior)
-    new, price = dap.variable(x), dap.variable(price)
+    new, reaction = dap.variable(x), dap.variable(reaction)
     colors = prior.colors.count if prior else 0
     with dap.section("M-step"):
         for color in dap.loop(colors + (mixing or not prior)):
             mixes = color == colors
             active = (prior.colors.plane == color) | mixes if prior else mixes
-            moved, paid = surrogate.ascend(rows, new.copy(), active, price.copy())
+            moved, new_reaction = surrogate.ascend(rows, new.copy(), active, reaction.copy())
             new.set(dap.maximum(moved, data.floor))
-            price.set(dap.where(mixes, paid, price))
+            reaction.set(dap.where(mixes, new_reaction, reaction))
         new.set(dap.maximum(rows.restore(new), data.floor))
     ratio, likelihood = data.fit(new)
     with dap.section("objective"):
         objective = likelihood - prior.value(new) if prior else likelihood
         change = dap.maximum(abs(new - x).max() / new.max(), GROWTH * (1 - x / new).max())
-    return new.copy(), ratio, price.copy(), objective, change
+    return new.copy(), ratio, reaction.copy(), objective, change
 
 
 class ConstrainedGem(Gem):
@@ -165,13 +165,13 @@ class ConstrainedGem(Gem):
             array.load(constraints.matrix.reshape(-1, *shape), word, "B"),
             array.load(constraints.values[None], word, "b"),
         )
-        self._price = array.load(np.zeros(shape), word, "multipliers")
+        self._reaction = array.load(np.zeros(shape), word, "multipliers")
         self._constrained = iteration.bind(self.data, prior, rows, mixing)
         self.change = np.inf
 
     def step(self, *controls: Any) -> float:
-        self.x, self.ratio, self._price, objective, change = self._constrained(
-            self.x, self.ratio, self._price
+        self.x, self.ratio, self._reaction, objective, change = self._constrained(
+            self.x, self.ratio, self._reaction
         )
         self.change = float(change)
         return float(objective)

@@ -18,6 +18,11 @@ from dapsim.errors import InputError
 
 Discrepancy = Callable[..., Any]  # h(x, xi) or h(x, xi, delta), written with NumPy's functions
 
+# For the weak membrane and plate, in both solvers. Log-odds past the limit change no energy, and
+# stopping there leaves every pixel tied to its neighbours.
+MAX_LOG_ODDS = 32.0
+PIXEL_STREAM, LINE_STREAM = 0, 1  # of random numbers
+
 
 def least_squares(x: Any, xi: Any) -> Any:
     """Eq. 4."""
@@ -93,8 +98,10 @@ class Penalty:
             raise InputError("give a penalty shifts or permutations, not both")
         if self.shifts is not None:
             object.__setattr__(self, "shifts", _checked_offsets(self.shifts))
-        if self.weights is not None and not all(0 < w < math.inf for w in self.weights):
-            raise InputError(f"each shift's weight must be above 0, not {self.weights}")
+        if self.permutations is not None and not np.iterable(self.permutations):
+            raise InputError(f"permutations are lists of site numbers, not {self.permutations!r}")
+        if self.weights is not None:
+            object.__setattr__(self, "weights", _checked_weights(self.weights))
 
     def discrepancy(self, x: Any, xi: Any, delta: Any = None) -> Any:
         if self.takes_delta and delta is None:
@@ -104,7 +111,7 @@ class Penalty:
         return self.h(x, xi, delta) if self.takes_delta else self.h(x, xi)
 
     def weights_for(self, count: int) -> tuple[float, ...]:
-        weights = (1.0,) * count if self.weights is None else tuple(map(float, self.weights))
+        weights = (1.0,) * count if self.weights is None else tuple(self.weights)
         if len(weights) != count:
             raise InputError(f"{len(weights)} weights for {count} shifts: give one for each")
         return weights
@@ -143,6 +150,21 @@ def _checked_offsets(shifts: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], 
     if not offsets or not all(map(any, offsets)):
         raise InputError(f"shifts are whole steps, such as [(0, 1), (1, 0)], not {shifts!r}")
     return offsets
+
+
+def _checked_weights(weights: Sequence[float]) -> tuple[float, ...]:
+    try:
+        values = np.array(weights, float)
+    except (TypeError, ValueError):
+        values = None
+    if values is None or values.ndim != 1:
+        raise InputError(
+            "a penalty's weights are one number for each shift, such as [1, 0.5]: "
+            "they cannot be arrays that vary from pixel to pixel"
+        )
+    if not all(0 < weight < math.inf for weight in values):
+        raise InputError(f"each shift's weight must be finite and above 0, not {values.tolist()}")
+    return tuple(values.tolist())
 
 
 PENALTIES = {

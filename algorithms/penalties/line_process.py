@@ -14,18 +14,11 @@ from functools import reduce
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.penalties import LINE_STREAM, MAX_LOG_ODDS, PIXEL_STREAM
 from dapsim.algorithms.penalties.m_steps import SiteRule, quadratic_update
 from dapsim.algorithms.penalties.metropolis import Metropolis
 from dapsim.algorithms.penalties.neighbors import Colors, load_colors
-from dapsim.algorithms.penalties.weak_terms import (
-    LINE_STREAM,
-    MAX_LOG_ODDS,
-    PIXEL_STREAM,
-    Difference,
-    Term,
-    color_terms,
-    terms_of,
-)
+from dapsim.algorithms.penalties.weak_terms import Difference, Term, color_terms, terms_of
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.sums import total, weighted, wide_sum
 
@@ -40,6 +33,10 @@ class Weak:
     weight: dap.Plane
     break_cost: dap.Plane
     seed: dap.Plane
+
+    @property
+    def line_kinds(self) -> int:
+        return len(self.terms)
 
     def value(self, x: dap.Plane, beta: dap.Plane, draw: dap.Plane | None = None) -> dap.Plane:
         """The free energy, less that of a flat image, which could swamp it in a short word.

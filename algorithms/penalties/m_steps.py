@@ -152,9 +152,9 @@ class Divergence(Roughness):
         return self.neighbors.sum_edges(lambda k: (x - at(k, x)) * (logs - at(k, logs)))
 
     def maximize(self, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
-        share = 1 / self.stiffness
-        A = (c + self.weight * self.neighbors.sum(x)) * share
-        B = (b - self.weight * self.neighbors.sum(dap.log(x))) * share + 1
+        inverse = 1 / self.stiffness
+        A = (c + self.weight * self.neighbors.sum(x)) * inverse
+        B = (b - self.weight * self.neighbors.sum(dap.log(x))) * inverse + 1
         return A / wright_omega(B + dap.log(A))
 
 

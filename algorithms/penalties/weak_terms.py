@@ -1,4 +1,4 @@
-"""The weak membrane and the weak plate (Lee, eqs. 4 and 5), as both solvers read them.
+"""The weak membrane and the weak plate (Lee, eqs. 4 and 5), as stencils for the array.
 
 A line variable governs a term d, a weighted sum of squared differences. The term costs
 `weight * d` while the line is whole, and `break_cost` once it breaks.
@@ -11,10 +11,6 @@ from collections import Counter
 from typing import NamedTuple
 
 from dapsim.algorithms.coloring import Coloring, color_lattice
-
-# Log-odds past this change no energy, and stopping there leaves every pixel tied to its neighbours.
-MAX_LOG_ODDS = 32.0
-PIXEL_STREAM, LINE_STREAM = 0, 1  # of random numbers
 
 Offset = tuple[int, int]
 

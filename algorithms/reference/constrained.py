@@ -32,7 +32,7 @@ class ConstrainedGem(Gem):
             else []
         )
         self._mixing = mixing or prior is None
-        self._price = np.zeros(self.x.size)
+        self._reaction = np.zeros(self.x.size)
         self.change = np.inf
 
     def step(self, *controls: Any) -> float:
@@ -41,7 +41,7 @@ class ConstrainedGem(Gem):
         for sites in self._colors:
             x, _ = self._ascend(x, c, sites)
         if self._mixing:
-            x, self._price = self._ascend(x, c, np.ones(x.size, bool))
+            x, self._reaction = self._ascend(x, c, np.ones(x.size, bool))
         step = x - self.x.ravel()
         self.change = float(max(abs(step).max() / x.max(), GROWTH * (step / x).max()))
         self.x = x.reshape(self.x.shape)
@@ -55,17 +55,17 @@ class ConstrainedGem(Gem):
     def _ascend(self, x: Floats, c: Floats, sites: Any) -> tuple[Floats, Floats]:
         gradient = self._gradient(x, c)
         inertia = INERTIA * max(self._b.max(), c.sum() / x.sum())
-        curvature = (c / x + inertia + abs(gradient - self._price)) / x
+        curvature = (c / x + inertia + abs(gradient - self._reaction)) / x
         if prior := self._roughness:
             curvature += prior.weight * np.maximum(hessian(prior, x).diagonal(), 0)
         root = sites / np.sqrt(curvature)
         multipliers = np.linalg.lstsq((self._rows * root).T, root * gradient, DEPENDENT**2)[0]
-        price = multipliers @ self._rows
-        direction = root**2 * (gradient - price)
+        reaction = multipliers @ self._rows
+        direction = root**2 * (gradient - reaction)
         length = SHRINK / max(-(direction / x).min(), SHRINK)
         for _ in range(HALVINGS):
-            ahead = (self._gradient(x + t * direction, c) - price for t in (length / 2, length))
+            ahead = (self._gradient(x + t * direction, c) - reaction for t in (length / 2, length))
             if sum(direction @ slope for slope in ahead) >= 0:
-                return np.maximum(x + length * direction, self.floor), price
+                return np.maximum(x + length * direction, self.floor), reaction
             length /= 2
-        return x, price
+        return x, reaction

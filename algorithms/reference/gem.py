@@ -81,12 +81,12 @@ class Gem:
                 seen = counts.b > 0
                 x[seen] = np.maximum(c[seen] / counts.b[seen], self.floor)
                 continue
-            rule, share = self.prior.rule(x, *controls), len(self.subsets)
+            rule, count = self.prior.rule(x, *controls), len(self.subsets)
             for color in range(self.prior.coloring.count):
                 if color and self.schedule == "per-color":
                     c = counts.expect(x, counts.mean(x))
                 sites = self.prior.coloring.colors.reshape(x.shape) == color
-                x[sites] = np.maximum(rule(x, share * c, share * counts.b, sites), self.floor)
+                x[sites] = np.maximum(rule(x, count * c, count * counts.b, sites), self.floor)
         means = [counts.mean(x) for counts in self.subsets]
         self.x, self.mean = x, means[0]
         self._likelihood = sum(map(Counts.likelihood, self.subsets, means))

@@ -49,8 +49,7 @@ class Roughness:
     def coloring(self) -> Coloring:
         if self.penalty.permutations is not None:
             return color_permutations(self.penalty.permutations)
-        shifts = self.penalty.shifts_on(self.shape, self.method.periodic)
-        return color_lattice(self.shape, [shift.offset for shift in shifts], self.method.periodic)
+        return color_lattice(self.shape, _offsets(self.penalty, self.shape), self.method.periodic)
 
     def h(self, x: Any, xi: Any) -> Any:
         return self.penalty.discrepancy(x, xi, self.method.delta)
@@ -134,10 +133,23 @@ def _pairs(
             yield sites, np.ravel(permutation).astype(np.intp), weight
         return
     places, sides = np.array(np.unravel_index(sites, shape)), np.array(shape)[:, None]
-    for offset, weight in penalty.shifts_on(shape, periodic):
+    offsets = _offsets(penalty, shape)
+    for offset, weight in zip(offsets, penalty.weights_for(len(offsets)), strict=True):
         moved = places + np.array(offset)[:, None]
         inside = periodic | ((moved >= 0) & (moved < sides)).all(axis=0)
-        yield sites[inside], np.ravel_multi_index(tuple(moved[:, inside]), shape, "wrap"), weight
+        others = np.ravel_multi_index(tuple(moved), shape, "wrap")
+        joined = inside & (others != sites)  # round a torus, a shift may lead back to its site
+        yield sites[joined], others[joined], weight
+
+
+def _offsets(penalty: Penalty, shape: tuple[int, ...]) -> list[list[int]]:
+    """Eq. 7's shifts, with a step for every axis. By default, each axis has a shift of one site."""
+    axes = range(len(shape))
+    if penalty.shifts is None:
+        return [[int(axis == moving) for axis in axes] for moving in axes]
+    if len(longest := max(penalty.shifts, key=len)) > len(shape):
+        raise InputError(f"shift {longest} has more axes than an image of {shape}")
+    return [[*(0 for _ in axes), *shift][-len(shape) :] for shift in penalty.shifts]
 
 
 def _slope(h: Callable[[Floats, Floats], Floats], site: Floats, other: Floats) -> Floats:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Protocol
 
@@ -12,14 +15,13 @@ from scipy import sparse
 from dapsim.algorithms.problem import (
     Convolution,
     Floats,
-    Geometry,
     Indices,
     ParallelBeam,
     System,
     Views,
     refuse_subset,
 )
-from dapsim.algorithms.systems.discretization import Rung, blur_variance, discretize
+from dapsim.algorithms.reference.camera import Camera
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -70,18 +72,19 @@ class _Beam:
                 f"the reference solver holds at most {MAX_STORED:,} attenuation factors, one for "
                 "each pixel and view: use a smaller image or fewer views"
             )
-        plan = discretize(geometry, system.blur)
+        camera = Camera(system)
         self.shape = system.image_shape
         kind = _BlurredRays if system.blur else _SharpRays
-        cells = np.add.outer(kind.OFFSETS, plan.cell_centers)
+        cells = np.add.outer(kind.OFFSETS, camera.cells)
         self.lines_shape = (views.size, *cells.shape)
-        self.rebin = _overlaps(geometry, views, cells.ravel())
+        self.rebin = _overlaps(camera, views, cells.ravel())
         self.batches = []
         for quadrant in range(4):
-            rows = np.flatnonzero(geometry.quadrants[views] == quadrant)
+            rows = np.flatnonzero(camera.quarter_turns[views] == quadrant)
             count = max(1, BATCH // geometry.size**2)
             for batch in (rows[start : start + count] for start in range(0, rows.size, count)):
-                self.batches.append((batch, kind(system, quadrant, geometry.tilts[views[batch]])))
+                tilts = camera.tilts[views[batch]]
+                self.batches.append((batch, kind(system, camera, quadrant, tilts)))
         if system.attenuation is not None and system.modality == "pet":
             path = self.forward(system.attenuation)
             survival = np.exp(-path.ravel() * geometry.millimeters / 10)
@@ -102,17 +105,17 @@ class _Beam:
         return image
 
 
-def _overlaps(geometry: Geometry, views: Indices, cells: Floats) -> sparse.csr_array:
-    """The share of each cell of each view that falls in each bin."""
-    width = np.cos(geometry.tilts[views])[:, None]
+def _overlaps(camera: Camera, views: Indices, cells: Floats) -> sparse.csr_array:
+    """The fraction of each cell of each view that falls in each bin."""
+    geometry, width = camera.geometry, np.cos(camera.tilts[views])[:, None]
     left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
     first = np.floor(np.round(left, 9))
-    share = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
-    bins, shares = np.stack([first, first + 1]).astype(np.intp), np.stack([share, 1 - share])
-    kept = (bins >= 0) & (bins < geometry.bins) & (shares > 0)
+    part = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
+    bins, weights = np.stack([first, first + 1]).astype(np.intp), np.stack([part, 1 - part])
+    kept = (bins >= 0) & (bins < geometry.bins) & (weights > 0)
     _, view, cell = np.nonzero(kept)
     places = (view * geometry.bins + bins[kept], view * cells.size + cell)
-    return sparse.csr_array((shares[kept], places), (len(views) * geometry.bins, left.size))
+    return sparse.csr_array((weights[kept], places), (len(views) * geometry.bins, left.size))
 
 
 class _Rays:
@@ -121,13 +124,12 @@ class _Rays:
     The ray through the pixel at (x, y) crosses the middle row at x + y tan(tilt).
     """
 
-    def __init__(self, system: ParallelBeam, quadrant: int, tilts: Floats) -> None:
+    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, tilts: Floats) -> None:
         geometry = system.geometry
-        self.quadrant = quadrant
-        self.plan = discretize(geometry, system.blur)
+        self.quadrant, self.size, self.line_length = quadrant, geometry.size, camera.cells.size
         self.heights = (geometry.size - 1) / 2 - np.arange(geometry.size)
         starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
-        first = np.floor(starts).astype(np.intp) + self.plan.margin + self.plan.spare
+        first = np.floor(starts).astype(np.intp) + camera.overhang
         self.rows = (np.arange(tilts.size)[:, None], np.arange(geometry.size), first)
         self.fraction = (starts % 1)[:, :, None]
         self.survival: Floats | None = None
@@ -138,65 +140,64 @@ class _Rays:
             path = self._picked((1 - self.fraction) * path + self.fraction * np.roll(path, -1, 2))
             self.survival = np.exp(-path * geometry.millimeters / 10 / np.cos(tilts)[:, None, None])
 
-    def _added(self, image: Floats, shares: Floats) -> Floats:
-        """For each view, sums down the columns, each with its own shares of the rows."""
-        return shares @ self._placed(image if self.survival is None else image * self.survival)
+    def _added(self, image: Floats, weights: Floats) -> Floats:
+        """For each view, sums down the columns, each with its own weights of the rows."""
+        return weights @ self._placed(image if self.survival is None else image * self.survival)
 
-    def _spread(self, sums: Floats, shares: Floats) -> Floats:
+    def _spread(self, sums: Floats, weights: Floats) -> Floats:
         """The transpose of `_added`."""
-        pixels = self._picked(shares.transpose(0, 2, 1) @ sums)
+        pixels = self._picked(weights.transpose(0, 2, 1) @ sums)
         return np.asarray((pixels if self.survival is None else pixels * self.survival).sum(axis=0))
 
     def _placed(self, pixels: Floats) -> Floats:
         """Each row of pixels, slid along its row of cells by a whole number of them."""
-        cells = np.zeros((len(self.fraction), self.plan.size, self.plan.line_length))
-        sliding_window_view(cells, self.plan.size, axis=2, writeable=True)[self.rows] = pixels
+        cells = np.zeros((len(self.fraction), self.size, self.line_length))
+        sliding_window_view(cells, self.size, axis=2, writeable=True)[self.rows] = pixels
         return cells
 
     def _picked(self, cells: Floats) -> Floats:
-        return np.asarray(sliding_window_view(cells, self.plan.size, axis=2)[self.rows])
+        return np.asarray(sliding_window_view(cells, self.size, axis=2)[self.rows])
 
 
 class _SharpRays(_Rays):
-    """A row is shared between the two nearest multiples of half a cell."""
+    """A row is divided between the two nearest multiples of half a cell."""
 
     OFFSETS = (0, 0.5, 1)
 
     @cached_property
-    def shares(self) -> Floats:
+    def weights(self) -> Floats:
         return _tent(self.fraction - np.array(self.OFFSETS), 0.5).transpose(0, 2, 1).copy()
 
     def forward(self, image: Floats) -> Floats:
-        return self._added(image, self.shares)
+        return self._added(image, self.weights)
 
     def back(self, lines: Floats) -> Floats:
-        return self._spread(lines, self.shares)
+        return self._spread(lines, self.weights)
 
 
 class _BlurredRays(_Rays):
-    """A row is shared between two whole cells of two knots, which diffuse toward the camera."""
+    """A row is divided between two whole cells of two knots, which diffuse toward the camera."""
 
     OFFSETS = (0,)
 
-    def __init__(self, system: ParallelBeam, quadrant: int, tilts: Floats) -> None:
-        super().__init__(system, quadrant, tilts)
-        assert system.blur
-        plan, edge, tilts = self.plan, self.heights[0], tilts[:, None]
-        spaced = plan.band * np.arange(plan.bands + 1)
+    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, tilts: Floats) -> None:
+        super().__init__(system, camera, quadrant, tilts)
+        spacing, edge, tilts = camera.knot_spacing, self.heights[0], tilts[:, None]
+        spaced = np.arange(0, self.size + spacing, spacing)
         y = (edge - spaced[::-1] if quadrant < 2 else spaced - edge)[:, None]  # farthest first
-        rows, fraction = _tent(y - self.heights, plan.band), self.fraction.transpose(0, 2, 1)
-        self.shares = np.concatenate([rows * (1 - fraction), rows * fraction], axis=1)
+        rows, fraction = _tent(y - self.heights, spacing), self.fraction.transpose(0, 2, 1)
+        self.weights = np.concatenate([rows * (1 - fraction), rows * fraction], axis=1)
 
         reach = edge * (1 + abs(np.tan(tilts)))
-        x = np.clip(plan.cell_centers, -reach, reach) - y[:, None] * np.tan(tilts)
-        behind = np.minimum(x * np.sin(tilts) - y[:, None] * np.cos(tilts), plan.farthest)
-        wanted = blur_variance(system.geometry, system.blur, behind) / np.cos(tilts) ** 2
+        x = np.clip(camera.cells, -reach, reach) - y[:, None] * np.tan(tilts)
+        toward = y[:, None] * np.cos(tilts) - x * np.sin(tilts)  # photons go along (-sin t, cos t)
+        wanted = (camera.sigma(np.maximum(toward, -camera.deepest)) / np.cos(tilts)) ** 2
         variances = np.maximum(wanted - (fraction - fraction**2).mean(axis=2), 0)
-        self.steps = [_steps(gain, plan.knot_ladder) for gain in variances[:-1] - variances[1:]]
-        self.steps.append(_steps(variances[-1], plan.last_ladder))
+        self.steps = [_steps(gain, _doubling(), 1 / 4) for gain in variances[:-1] - variances[1:]]
+        self.steps.append(_steps(variances[-1], _gradual(), 1 / 5))
 
     def forward(self, image: Floats) -> Floats:
-        own, spilt = np.split(self._added(image, self.shares), 2, axis=1)
+        own, spilt = np.split(self._added(image, self.weights), 2, axis=1)
         knots = own + np.roll(spilt, 1, axis=2)
         lines = np.zeros_like(knots[:, 0])
         for k, steps in enumerate(self.steps):
@@ -211,7 +212,7 @@ class _BlurredRays(_Rays):
             for rate, stride in reversed(steps):
                 lines = lines + rate * _second_difference(lines, stride)
             knots[:, k] = lines
-        return self._spread(np.concatenate([knots, np.roll(knots, -1, axis=2)], 1), self.shares)
+        return self._spread(np.concatenate([knots, np.roll(knots, -1, axis=2)], 1), self.weights)
 
 
 def _tent(distance: Floats, spacing: float) -> Floats:
@@ -219,14 +220,31 @@ def _tent(distance: Floats, spacing: float) -> Floats:
     return np.maximum(1 - abs(distance) / spacing, 0)
 
 
-def _steps(variance: Floats, ladder: tuple[Rung, ...]) -> list[tuple[Floats, int]]:
-    """The rate and stride of each of the diffusion steps that together add `variance`."""
+def _steps(variance: Floats, strides: Iterator[int], most: float) -> list[tuple[Floats, int]]:
+    """The rate and stride of diffusion steps that together add `variance`, at rates up to `most`.
+
+    A step moves the fraction `rate` of a cell one stride each way, which adds `2 rate stride^2`.
+    """
     steps = []
-    for stride, room in ladder:
-        taken = np.minimum(variance, room)
-        steps.append((taken / (2 * stride**2), stride))
-        variance = variance - taken
+    while variance.max() > 0:
+        stride = next(strides)
+        added = np.clip(variance, 0, 2 * most * stride**2)
+        steps.append((added / (2 * stride**2), stride))
+        variance = variance - added
     return steps
+
+
+def _doubling() -> Iterator[int]:
+    return (2**k for k in itertools.count())
+
+
+def _gradual() -> Iterator[int]:
+    """Strides no longer than the root of the sum of the squares of those before."""
+    stride, squares = 1, 0
+    while True:
+        yield stride
+        squares += stride**2
+        stride = math.isqrt(squares)
 
 
 def _second_difference(lines: Floats, stride: int) -> Floats:

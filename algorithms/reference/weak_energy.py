@@ -5,18 +5,14 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse, special
 
+from dapsim.algorithms.coloring import color_lattice
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.penalties.weak_terms import (
-    LINE_STREAM,
-    MAX_LOG_ODDS,
-    PIXEL_STREAM,
-    Difference,
-    color_terms,
-    terms_of,
-)
+from dapsim.algorithms.penalties import LINE_STREAM, MAX_LOG_ODDS, PIXEL_STREAM
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.reference.random import uniforms
 from dapsim.algorithms.reference.roughness import Mask, SiteRule, positive_root
+
+Term = list[tuple[int, sparse.csr_array]]  # differences, each with the factor of its square
 
 
 class Weak:
@@ -26,13 +22,14 @@ class Weak:
         assert method.weight and method.break_cost
         self.shape, self.method = shape, method
         self.weight, self.break_cost = method.weight, method.break_cost
-        self.coloring = color_terms(str(method.penalty), shape, method.periodic)
-        self.terms = terms_of(str(method.penalty), shape, method.periodic)
-        blocks = [[_matrices(d, shape, method.periodic) for d in term] for term in self.terms]
-        self.differences = sparse.vstack([rows for term in blocks for rows, _ in term], "csr")
-        gathers = [sparse.hstack([gather for _, gather in term]) for term in blocks]
+        terms, neighbors = _model(method, shape)
+        self.coloring = color_lattice(shape, neighbors, method.periodic)
+        self.line_kinds = len(terms)
+        self.differences = sparse.vstack([rows for term in terms for _, rows in term], "csr")
+        sites = sparse.eye_array(shape[0] * shape[1])
+        gathers = [sparse.hstack([times * sites for times, _ in term]) for term in terms]
         self.gather = sparse.block_diag(gathers, "csr")
-        self.present = self.gather.sum(axis=1) > 0
+        self.present = method.periodic | (self.gather @ abs(self.differences).sum(axis=1) > 0)
         self.squares = self.differences.power(2)
 
     def strain(self, x: Floats) -> Floats:
@@ -74,20 +71,28 @@ class Weak:
         return uniforms(self.shape, self.method.seed, draw, stream, max(self.method.precision, 24))
 
 
-def _matrices(
-    difference: Difference, shape: tuple[int, int], periodic: bool
-) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """A row for each site at which the difference fits, and the map from those rows to sites."""
-    offsets, coefficients = zip(*difference.taps, strict=True)
-    places = np.indices(shape).reshape(2, 1, -1) + np.transpose(offsets)[:, :, None]
-    inside = ((places >= 0) & (places < np.reshape(shape, (2, 1, 1)))).all(axis=(0, 1))
-    sites = np.flatnonzero(inside | periodic)
-    pixels = np.ravel_multi_index(tuple(places[:, :, sites]), shape, mode="wrap")
-    identity = sparse.eye_array(inside.size, format="csr")
-    first, *others = (k * identity[each] for k, each in zip(coefficients, pixels, strict=True))
-    return sparse.csr_array(sum(others, first)), sparse.csr_array(
-        difference.times * identity[sites].T
-    )
+def _model(method: Method, shape: tuple[int, int]) -> tuple[list[Term], list[tuple[int, int]]]:
+    """Lee's eq. 4 or 5: a term for each kind of line, and the offsets of a pixel's neighbours."""
+
+    def derivative(down: int, across: int) -> sparse.csr_array:
+        rows = _difference(down, shape[0], method.periodic)
+        return sparse.kron(rows, _difference(across, shape[1], method.periodic), "csr")
+
+    if method.penalty == "weak-membrane":
+        return [[(1, derivative(1, 0))], [(1, derivative(0, 1))]], [(1, 0), (0, 1)]
+    plate = [(1, derivative(2, 0)), (2, derivative(1, 1)), (1, derivative(0, 2))]
+    return [plate], [(1, 0), (0, 1), (1, 1), (1, -1), (2, 0), (0, 2)]
+
+
+def _difference(order: int, length: int, periodic: bool) -> sparse.csr_array:
+    """Along one axis: x itself, `x[i+1] - x[i]`, or `x[i+1] - 2 x[i] + x[i-1]`.
+
+    A row that would reach past a free boundary is 0.
+    """
+    steps, coefficients = [([0], [1]), ([1, 0], [1, -1]), ([1, 0, -1], [1, -2, 1])][order]
+    sites = np.arange(length) if periodic else np.arange(-min(steps), length - max(steps))
+    places = np.repeat(sites, len(steps)), np.add.outer(sites, steps).ravel() % length
+    return sparse.csr_array((np.tile(coefficients, sites.size), places), (length, length), float)
 
 
 def _metropolis(

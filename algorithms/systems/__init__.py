@@ -83,12 +83,13 @@ def load_system(
 ) -> LoadedSystem:
     """Put a system's tables on the array, for programs to call its `forward` and `back`.
 
-    `views` picks a subset. `reuse` lends its geometry's tables: it was loaded here in the same way,
-    for a system that differs in attenuation alone, such as another slice of one volume.
+    `views` picks a subset. `reuse` saves loading the geometry's tables again. It must have been
+    loaded here in the same way, for a system that differs in attenuation alone, such as another
+    slice of one volume.
     """
     if isinstance(system, ParallelBeam):
-        lender = reuse if isinstance(reuse, Projector) else None
-        return load_projector(array, system, dtype, views, lender)
+        earlier = reuse if isinstance(reuse, Projector) else None
+        return load_projector(array, system, dtype, views, earlier)
     refuse_subset(views)
     if isinstance(system, Convolution):
         kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))

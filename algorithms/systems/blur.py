@@ -1,6 +1,6 @@
 """Depth-dependent collimator blur, on the way from a view's sheared cells to its line.
 
-Each row is shared between the knots above and below it. The knots of all views are then
+Each row is divided between the knots above and below it. The knots of all views are then
 swept toward the camera together, diffusing as they go, so that far ones spread the most.
 """
 
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 import dapsim as dap
 from dapsim.algorithms.problem import Blur, Floats
 from dapsim.algorithms.systems.collimator import Planes, Sums
-from dapsim.algorithms.systems.discretization import Discretization, Rung, blur_variance
+from dapsim.algorithms.systems.discretization import DiffusionStep, Discretization, blur_variance
 from dapsim.algorithms.systems.shear import Shear, along, toward
 from dapsim.algorithms.systems.views import HeldViews
 
@@ -27,11 +27,13 @@ class Blurring:
 
     plan: Discretization
     fraction: dap.Plane  # the shear's
-    lower_share: dap.Plane  # for each row, what goes to the knot below it
+    lower_weight: dap.Plane  # for each row, what goes to the knot below it
     row_bits: tuple[dap.Plane, ...]  # the binary digits of each row's place in its band
     last_band: dap.Plane
     camera_below: dap.Plane
-    knot_rates: tuple[dap.Plane, ...]  # for each rung, a stack over the knots from the farthest
+    knot_rates: tuple[
+        dap.Plane, ...
+    ]  # for each diffusion step, a stack over the knots from the farthest
     last_rates: tuple[dap.Plane, ...]
 
     def empty(self, views: int, dtype: dap.DType) -> Sums:
@@ -43,9 +45,9 @@ class Blurring:
         (knots,), band, bands, odd = sums, self.plan.band, self.plan.bands, self.row_bits[0]
         cells = toward(cells, -1, self.fraction[view])
         cells = cells.resize((bands * band, self.plan.sheared_length))
-        lower = cells * self.lower_share
+        lower = cells * self.lower_weight
         upper = cells - lower
-        # Even rows add up the upper shares and odd rows the lower, so one addition serves both.
+        # Even rows add up the upper parts and odd rows the lower, so one addition serves both.
         runs = dap.where(odd, lower, upper) + dap.where(odd, _below(lower, -1), _below(upper, 1))
         for stage in range(1, len(self.row_bits)):
             runs = runs + _below(runs, 1 << stage)
@@ -65,7 +67,7 @@ class Blurring:
         for stage, bit in enumerate(self.row_bits):
             upper = dap.where(bit, _below(upper, -1 << stage), upper)
         lower = dap.where(self.last_band, knots[bands, view], _below(upper, band))
-        cells = upper + self.lower_share * (lower - upper)
+        cells = upper + self.lower_weight * (lower - upper)
         return toward(cells.resize((self.plan.size, length)), 1, self.fraction[view])
 
     @dap.section("blur")
@@ -73,24 +75,24 @@ class Blurring:
         (knots,), plan = sums, self.plan
         lines = dap.variable(_widened(self._from_farthest(knots, 0), plan))
         for k in dap.loop(plan.bands):
-            for rung, rates in zip(plan.knot_ladder, self.knot_rates, strict=True):
-                lines += _curvature(rates[k] * lines, rung)
+            for step, rates in zip(plan.knot_steps, self.knot_rates, strict=True):
+                lines += _curvature(rates[k] * lines, step)
             lines += _widened(self._from_farthest(knots, k + 1), plan)
-        for rung, rate in zip(plan.last_ladder, self.last_rates, strict=True):
-            lines += _curvature(rate * lines, rung)
+        for step, rate in zip(plan.last_steps, self.last_rates, strict=True):
+            lines += _curvature(rate * lines, step)
         return (lines,)
 
     @dap.section("blur")
     def back(self, lines: Planes) -> Planes:
         blurred, plan = dap.variable(lines[0]), self.plan
         (swept,), (knots,) = (self.empty(blurred.shape[0], blurred.dtype) for _ in range(2))
-        for rung, rate in zip(plan.last_ladder[::-1], self.last_rates[::-1], strict=True):
-            blurred += rate * _curvature(blurred, rung)
+        for step, rate in zip(plan.last_steps[::-1], self.last_rates[::-1], strict=True):
+            blurred += rate * _curvature(blurred, step)
         swept[plan.bands] = _narrowed(blurred, plan)
         for trip in dap.loop(plan.bands):
             k = plan.bands - 1 - trip
-            for rung, rates in zip(plan.knot_ladder[::-1], self.knot_rates[::-1], strict=True):
-                blurred += rates[k] * _curvature(blurred, rung)
+            for step, rates in zip(plan.knot_steps[::-1], self.knot_rates[::-1], strict=True):
+                blurred += rates[k] * _curvature(blurred, step)
             swept[k] = _narrowed(blurred, plan)
         for k in dap.loop(plan.bands + 1):
             knots[k] = self._from_farthest(swept, k)
@@ -105,8 +107,8 @@ def _below(plane: dap.Plane, rows: int) -> dap.Plane:
     return plane.neighbor(rows, 0, edges="planar")
 
 
-def _curvature(lines: dap.Plane, rung: Rung) -> dap.Plane:
-    return along(lines, -rung.stride) + along(lines, rung.stride) - lines * 2
+def _curvature(lines: dap.Plane, step: DiffusionStep) -> dap.Plane:
+    return along(lines, -step.stride) + along(lines, step.stride) - lines * 2
 
 
 def _widened(lines: dap.Plane, plan: Discretization) -> dap.Plane:
@@ -127,8 +129,8 @@ def load_blurring(array: dap.Array, held: HeldViews, blur: Blur, shear: Shear) -
     def column(values: ArrayLike, word: dap.DType) -> dap.Plane:
         return array.load(values, word, "blur tables")
 
-    def rates(ladder: tuple[Rung, ...], variance: dap.Lazy) -> tuple[dap.Plane, ...]:
-        tables = (partial(_rate, ladder[: k + 1], variance.make) for k in range(len(ladder)))
+    def rates(steps: tuple[DiffusionStep, ...], variance: dap.Lazy) -> tuple[dap.Plane, ...]:
+        tables = (partial(_rate, steps[: k + 1], variance.make) for k in range(len(steps)))
         return tuple(array.load(dap.Lazy(variance.shape, t), dtype, "blur rates") for t in tables)
 
     return Blurring(
@@ -138,16 +140,16 @@ def load_blurring(array: dap.Array, held: HeldViews, blur: Blur, shear: Shear) -
         tuple(column(rows >> bit & 1, dap.boolean) for bit in range(plan.band.bit_length() - 1)),
         column(rows // plan.band == plan.bands - 1, dap.boolean),
         column(held.camera_below, dap.boolean),
-        rates(plan.knot_ladder, gains),
-        rates(plan.last_ladder, dap.Lazy(lines, lambda: variances()[-1])),
+        rates(plan.knot_steps, gains),
+        rates(plan.last_steps, dap.Lazy(lines, lambda: variances()[-1])),
     )
 
 
-def _rate(ladder: tuple[Rung, ...], variance: Callable[[], ArrayLike]) -> Floats:
-    """The rate of a ladder's top rung."""
-    *lower, top = ladder
-    left = np.asarray(variance()) - sum(rung.room for rung in lower)
-    return np.asarray(left.clip(0, top.room) / (2 * top.stride**2))
+def _rate(steps: tuple[DiffusionStep, ...], variance: Callable[[], ArrayLike]) -> Floats:
+    """The rate of the last of these steps, which adds what the earlier ones leave."""
+    *earlier, last = steps
+    left = np.asarray(variance()) - sum(step.capacity for step in earlier)
+    return np.asarray(left.clip(0, last.capacity) / (2 * last.stride**2))
 
 
 def _variances(held: HeldViews, blur: Blur, plan: Discretization) -> Floats:

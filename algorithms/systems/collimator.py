@@ -1,7 +1,7 @@
 """A collimator with no blur: the sums down the columns of a view's sheared cells.
 
 A row's slide is seldom a whole number of cells, and interpolating between whole cells would blur
-it. So there is a second line, half a cell along, and the row is shared between the two.
+it. So there is a second line, half a cell along, and the row is divided between the two.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ class Perfect:
     """`spread` is the transpose of `collect`, for one view; `back` is of `forward`, for all."""
 
     plan: Discretization
-    whole_share: dap.Plane  # for each view and row, what goes to the nearest whole cell
+    whole_weight: dap.Plane  # for each view and row, what goes to the nearest whole cell
     past_half: dap.Plane  # and whether that is the next one
 
     def empty(self, views: int, dtype: dap.DType) -> Sums:
@@ -31,7 +31,7 @@ class Perfect:
 
     def collect(self, sums: Sums, view: dap.Plane, cells: dap.Plane) -> None:
         wholes, halves = sums
-        part = cells * self.whole_share[view]
+        part = cells * self.whole_weight[view]
         whole, half = dap.where(self.past_half[view], along(part, -1), part), cells - part
         wholes[view], halves[view] = whole.sum(0), half.sum(0)
 
@@ -45,14 +45,14 @@ class Perfect:
 
     def spread(self, sums: Planes, view: dap.Plane) -> dap.Plane:
         half, to_own, to_next = (plane[view] for plane in sums)
-        return half + self.whole_share[view] * dap.where(self.past_half[view], to_next, to_own)
+        return half + self.whole_weight[view] * dap.where(self.past_half[view], to_next, to_own)
 
 
 def load_perfect(array: dap.Array, held: HeldViews, shear: Shear) -> Perfect:
-    shares = dap.Lazy(shear.fraction.shape, lambda: abs(2 * (held.slides % 1) - 1))
+    weights = dap.Lazy(shear.fraction.shape, lambda: abs(2 * (held.slides % 1) - 1))
     past_half = dap.Lazy(shear.fraction.shape, lambda: held.slides % 1 > 0.5)
     return Perfect(
         shear.plan,
-        array.load(shares, shear.fraction.dtype, "shear fractions"),
+        array.load(weights, shear.fraction.dtype, "shear fractions"),
         array.load(past_half, dap.boolean, "shear fractions"),
     )

@@ -1,9 +1,9 @@
-"""How finely the parallel beam is sampled: choices that the array and the reference make alike.
+"""How finely the array samples the parallel beam.
 
 Each view's rays cross every row of the image (or of its transpose) one cell apart, and end on
 lines of cells. Collimator blur is exact at a few rows, the knots, and interpolated between them.
-It is built from diffusion steps. One at rate r moves that share of each cell a stride s each way,
-and so adds 2 r s^2 to the variance.
+It is built from diffusion steps. One at rate r moves that fraction of each cell a stride s each
+way, and so adds 2 r s^2 to the variance.
 """
 
 from __future__ import annotations
@@ -16,17 +16,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dapsim.algorithms.problem import Blur, Floats, Geometry
+from dapsim.algorithms.systems.views import quadrants_and_tilts
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
 FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
 
 
-class Rung(NamedTuple):
-    """A diffusion step, which takes what the rungs before it leave of a variance, up to `room`."""
+class DiffusionStep(NamedTuple):
+    """It adds as much of a variance as the steps before it have left, up to its `capacity`."""
 
     stride: int
-    room: float
+    capacity: float
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Discretization:
     line_offsets: tuple[float, ...]  # of each of a view's lines, in cells
     band: int = 0  # rows from one knot to the next, a power of two
     bands: int = 0  # the knots are at rows 0, band, ..., bands * band
-    knot_ladder: tuple[Rung, ...] = ()  # from one knot to the next
-    last_ladder: tuple[Rung, ...] = ()  # from the nearest knot to the camera
+    knot_steps: tuple[DiffusionStep, ...] = ()  # from one knot to the next
+    last_steps: tuple[DiffusionStep, ...] = ()  # from the nearest knot to the camera
     farthest: float = 0  # pixels behind the centre, past which the blur grows no more
     spare: int = 0  # more cells at each end of a line, for blur to spread into
 
@@ -59,10 +60,15 @@ class Discretization:
         return np.arange(self.line_length, dtype=np.float64) - (self.line_length - 1) / 2
 
 
+def blur_fwhm(blur: Blur, distance: Floats | float) -> Floats:
+    """In mm, at a distance in front of the camera's face. Behind the face it dwindles to 0."""
+    return np.maximum(blur.fwhm + blur.slope * np.asarray(distance, np.float64), 0)
+
+
 def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Floats:
     """In square pixels, for a source that is `behind` pixels further away than the centre."""
     pixel = geometry.millimeters
-    return (blur.width(blur.radius + pixel * behind) / (pixel * FWHM_PER_SIGMA)) ** 2
+    return (blur_fwhm(blur, blur.radius + pixel * behind) / (pixel * FWHM_PER_SIGMA)) ** 2
 
 
 @lru_cache(maxsize=16)
@@ -70,10 +76,12 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
     size = geometry.size
     if blur is None:
         return Discretization(size, (0, 0.5))
-    cell, pixel = float(np.cos(geometry.tilts).min()), geometry.millimeters
+    _, tilts = quadrants_and_tilts(geometry)
+    cell, pixel = float(np.cos(tilts).min()), geometry.millimeters
 
     # The blur is narrowest at the front of the image's inscribed circle.
-    narrowest = max(float(blur.width(max(blur.radius - pixel * size / 2, 0))), FINEST_BLUR * pixel)
+    front = max(blur.radius - pixel * size / 2, 0)
+    narrowest = max(float(blur_fwhm(blur, front)), FINEST_BLUR * pixel)
     band = 2
     while band < size and 2 * band * blur.slope * pixel / cell <= KNOT_GROWTH * narrowest:
         band *= 2
@@ -88,26 +96,26 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
         (0,),
         band,
         bands=math.ceil(size / band),
-        knot_ladder=_quick_ladder(variance(farthest) - variance(farthest - band / cell)),
-        last_ladder=_gaussian_ladder(nearest_knot),
+        knot_steps=_doubling_steps(variance(farthest) - variance(farthest - band / cell)),
+        last_steps=_gaussian_steps(nearest_knot),
         farthest=farthest,
         spare=max(0, math.ceil(size / 2 / cell + 4 * math.sqrt(nearest_knot)) - size),
     )
 
 
-def _quick_ladder(variance: float) -> tuple[Rung, ...]:
+def _doubling_steps(variance: float) -> tuple[DiffusionStep, ...]:
     """Strides that double. Full steps of (1, 2, 1) / 4 make a triangle, which has no gaps."""
-    rungs: list[Rung] = []
-    while sum(rung.room for rung in rungs) < variance:
-        stride = 2 ** len(rungs)
-        rungs.append(Rung(stride, stride**2 / 2))
-    return tuple(rungs)
+    steps: list[DiffusionStep] = []
+    while sum(step.capacity for step in steps) < variance:
+        stride = 2 ** len(steps)
+        steps.append(DiffusionStep(stride, stride**2 / 2))
+    return tuple(steps)
 
 
-def _gaussian_ladder(variance: float) -> tuple[Rung, ...]:
+def _gaussian_steps(variance: float) -> tuple[DiffusionStep, ...]:
     """Steps of (1, 3, 1) / 5, none wider than all before it, whose sum is close to a Gaussian."""
-    rungs: list[Rung] = []
-    while (filled := sum(rung.room for rung in rungs)) < variance:
+    steps: list[DiffusionStep] = []
+    while (filled := sum(step.capacity for step in steps)) < variance:
         stride = max(1, math.isqrt(round(filled / 0.4)))
-        rungs.append(Rung(stride, 0.4 * stride**2))
-    return tuple(rungs)
+        steps.append(DiffusionStep(stride, 0.4 * stride**2))
+    return tuple(steps)

@@ -1,7 +1,7 @@
 """Rebinning by area, from each view's lines of cells to the detector's bins, all views at once.
 
 A bin is 1 to 1.41 cells wide, so it overlaps at most three of each line. One cell, its anchor, adds
-up their shares, and a single move then closes the anchors up into bins.
+up the overlaps, and a single move then packs the anchors side by side as bins.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from dapsim.algorithms.systems.views import HeldViews
 
 @dataclass(frozen=True)
 class Rebin:
-    shares: tuple[dict[int, dap.Plane], ...]  # for each line, at anchors, of the cell so far along
+    # For each line and step: at each anchor, the overlap of its bin with the cell that far along.
+    weights: tuple[dict[int, dap.Plane], ...]
     closing: dap.Plane
     opening: dap.Plane
     lines_shape: tuple[int, int]
@@ -34,9 +35,9 @@ class Rebin:
     def forward(self, lines: Sequence[dap.Plane]) -> dap.Plane:
         padded = (line.resize(self.closing.shape) for line in lines)
         anchors = total(
-            share * along(cells, step)
-            for cells, shares in zip(padded, self.shares, strict=True)
-            for step, share in shares.items()
+            weight * along(cells, step)
+            for cells, weights in zip(padded, self.weights, strict=True)
+            for step, weight in weights.items()
         )
         return anchors.move(self.closing).resize(self.data_shape)
 
@@ -44,8 +45,8 @@ class Rebin:
     def back(self, data: dap.Plane) -> tuple[dap.Plane, ...]:
         anchors = data.broadcast(self.data_shape).resize(self.opening.shape).move(self.opening)
         padded = (
-            total(along(share * anchors, -step) for step, share in shares.items())
-            for shares in self.shares
+            total(along(weight * anchors, -step) for step, weight in weights.items())
+            for weights in self.weights
         )
         return tuple(cells.resize(self.lines_shape) for cells in padded)
 
@@ -78,19 +79,19 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
     def anchors() -> Indices:
         return bins + anchor_offsets(bins)
 
-    def share(start: float) -> dap.Plane:
-        """Of the cell that starts this far along from the start of each anchor."""
+    def weight(start: float) -> dap.Plane:
+        """The overlap with the cell that starts this far along from the start of each anchor."""
 
         def overlap() -> Floats:
             left = edge_offsets(bins) - anchor_offsets(bins) - start
             right = edge_offsets(bins + 1) + 1 - anchor_offsets(bins) - start
             return at_anchors(np.clip(right, 0, 1) - np.clip(left, 0, 1))
 
-        return array.load(dap.Lazy(shape, overlap), dtype, "rebin shares")
+        return array.load(dap.Lazy(shape, overlap), dtype, "rebin weights")
 
-    def shares(line_offset: float) -> dict[int, dap.Plane]:
+    def weights(line_offset: float) -> dict[int, dap.Plane]:
         last = -math.ceil(line_offset)
-        return {step: share(step + line_offset) for step in range(last - 2, last + 1)}
+        return {step: weight(step + line_offset) for step in range(last - 2, last + 1)}
 
     def closing() -> Indices:
         return anchor_offsets(np.minimum(columns, geometry.bins - 1))
@@ -101,7 +102,7 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
         return np.asarray(passed - 1 - columns).clip(-high, -low)
 
     return Rebin(
-        tuple(map(shares, plan.line_offsets)),
+        tuple(map(weights, plan.line_offsets)),
         array.load(dap.Lazy(shape, closing), dap.route(low, high), "rebin routes"),
         array.load(
             dap.Lazy(shape, opening), dap.route(-high, -low, spreading=True), "rebin routes"

@@ -12,9 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dapsim.algorithms.problem import Floats, Geometry, Views
+from dapsim.algorithms.problem import Floats, Geometry, Indices, Views
 
 _QUADRANTS = (0, 2, 1, 3)  # top and bottom, then left and right
+
+
+def quadrants_and_tilts(geometry: Geometry) -> tuple[Indices, Floats]:
+    """The side of the image that each view is nearest, and its angle from that side in radians.
+
+    The sides are 0 top, 1 left, 2 bottom and 3 right.
+    """
+    past_diagonal = geometry.angles + 45
+    return (past_diagonal // 90).astype(np.intp) % 4, np.radians(past_diagonal % 90 - 45)
 
 
 class ViewRange(NamedTuple):
@@ -31,12 +40,12 @@ class HeldViews:
 
     def __init__(self, geometry: Geometry, views: Views = None) -> None:
         chosen = geometry.subset(views)
-        rank = np.argsort(_QUADRANTS)[geometry.quadrants[chosen]]
+        quadrants, tilts = quadrants_and_tilts(geometry)
+        rank = np.argsort(_QUADRANTS)[quadrants[chosen]]
         self.geometry = geometry
-        self.order = np.lexsort((geometry.tilts[chosen], rank))  # of the chosen views
+        self.order = np.lexsort((tilts[chosen], rank))  # of the chosen views
         self.numbers = chosen[self.order]
-        quadrants = geometry.quadrants[self.numbers, None]
-        tilts = geometry.tilts[self.numbers, None]
+        quadrants, tilts = quadrants[self.numbers, None], tilts[self.numbers, None]
         self.flipped = (quadrants == 1) | (quadrants == 2)
         self.camera_below = quadrants >= 2
         self.cell_width = np.cos(tilts)  # in bins

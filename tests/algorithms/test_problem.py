@@ -12,6 +12,7 @@ from dapsim.algorithms.problem import (
     check_attenuation_scale,
     checked_image,
 )
+from dapsim.algorithms.reference.systems import operator
 from dapsim.scenarios import phantoms
 
 GEOMETRY = Geometry(16, 3, 4, pixel_size=4)
@@ -93,8 +94,8 @@ def test_one_length_is_a_row():
 def test_views_turn_either_way():
     clockwise = Geometry(8, 4, 8, arc=180, start_angle=30, direction="cw")
     np.testing.assert_array_equal(clockwise.angles, [30, 345, 300, 255])
-    np.testing.assert_array_equal(clockwise.quadrants, [0, 0, 3, 3])
 
 
 def test_a_constant_blur_needs_no_real_radius():
-    assert ParallelBeam(GEOMETRY, blur=Blur(4, 0, 1)).blur.width(100) == 4
+    near, far = (ParallelBeam(GEOMETRY, blur=Blur(4, 0, radius)) for radius in (1, 200))
+    np.testing.assert_array_equal(operator(near).forward(HEAD), operator(far).forward(HEAD))

@@ -156,6 +156,10 @@ def test_wright_omega(dtype, bound):
         (lambda: Penalty(least_squares, [(0, 0, 1)]), "more axes"),
         (lambda: Penalty(least_squares, weights=[1]), "1 weights for 2 shifts"),
         (lambda: Penalty(least_squares, weights=[1, -1]), "above 0"),
+        (lambda: Penalty(least_squares, weights=[np.ones((9, 8))]), "one number for each shift"),
+        (lambda: Penalty(least_squares, weights=[np.ones(8), 1]), "one number for each shift"),
+        (lambda: Penalty(least_squares, weights=2), "one number for each shift"),
+        (lambda: Penalty(least_squares, permutations=2), "lists of site numbers"),
         (lambda: Penalty(least_squares, permutations=[range(72)]), "no wires"),
     ],
 )
