@@ -3,29 +3,15 @@
 import re
 import shutil
 
-import numpy as np
 import pytest
-import tifffile
-from manual import PAGES, run_page
-
-from dapsim.algorithms.speckle import speckled
-from dapsim.scenarios import phantoms
-from dapsim.scenarios.cli.project import project
+from manual import PAGES, run_page, write_sample_files
 
 pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.fixture(scope="module")
 def readers_files(tmp_path_factory):
-    """What the examples take the reader to have: a scan and a radar image, each in two formats."""
-    folder, body = tmp_path_factory.mktemp("samples"), phantoms.brain(16).activity
-    np.save(folder / "body.npy", np.stack([body] * 33))
-    project(folder / "body.npy", seed=0, format=["interfile"], out=folder, quiet=True)
-    (folder / "sinogram.hs").rename(folder / "scan.hs")
-    np.save(folder / "scan.npy", np.load(folder / "sinogram.npy")[:, 0])
-    chip = speckled(1000 * (1 + phantoms.brain(48).activity))
-    np.save(folder / "chip.npy", chip)
-    tifffile.imwrite(folder / "scene.tif", abs(chip))
+    write_sample_files(folder := tmp_path_factory.mktemp("samples"))
     return folder
 
 
