@@ -6,7 +6,9 @@ from dapsim.algorithms.problem import ParallelBeam
 
 
 def relative(found, expected):
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert not np.isnan(error)  # `max` of several errors would pass over a NaN
+    return error
 
 
 def source(x, y):

@@ -122,7 +122,7 @@ def test_the_default_schedule_follows_the_scale(scan, scale):
     assert result.image / scale == pytest.approx(expected.image, abs=1e-3)
 
 
-def test_lines_too_dear_to_break_leave_the_quadratic_penalty(scan):
+def test_lines_too_costly_to_break_leave_the_quadratic_penalty(scan):
     weak = reconstruct(scan, lee(break_cost=1e12, beta_tolerance=1e-6))
     assert weak.lines.max() < 0.001
     smooth = reconstruct(scan, Method("quadratic", 1)).image
@@ -179,7 +179,8 @@ def test_the_sampler_has_the_gibbs_distribution(penalty, counts):
 def test_a_sample_depends_on_the_seed_and_not_on_the_machine(penalty):
     problem, method = counted((4, 5)), lee(penalty, anneal="simulated", iterations=3)
     expected = reconstruct(problem, method, solver="reference").image
-    for array in (dap.Array("mpp", mapping="sheet"), dap.Array(engine="bits")):
+    tiled = dap.Array(dap.Machine("test", 3, 2), mapping="sheet", engine="bits")
+    for array in (dap.Array(), dap.Array(engine="bits"), tiled):
         assert reconstruct(problem, method, array=array).image == pytest.approx(expected, rel=1e-4)
     assert reconstruct(problem, replace(method, seed=1)).image != pytest.approx(expected, rel=0.01)
 

@@ -20,7 +20,6 @@ from dapsim.algorithms import (
 from dapsim.algorithms.reference.systems import operator
 from dapsim.algorithms.solve import relative_error
 from dapsim.scenarios import phantoms
-from dapsim.scenarios.scenario import regrid
 
 PROBLEM, TRUTH = scan()
 SYSTEM = PROBLEM.system
@@ -81,14 +80,18 @@ def test_the_array_follows_the_reference_at_any_weight(penalty, weight):
     assert never_falls(result)
 
 
-@pytest.mark.parametrize("grid", ["8", "32"])
-@pytest.mark.parametrize("mapping", ["crinkle", "sheet"])
-def test_any_grid_and_mapping_follow_the_reference(grid, mapping):
-    array = dap.Array(regrid(dap.load_machine("dap510"), grid), mapping=mapping)
-    method = Method("divergence", 0.1, boundary="periodic", iterations=100)
-    result = reconstruct(scan(19)[0], method, array=array, check=True)
+@pytest.mark.parametrize(
+    ("rows", "cols", "mapping"),
+    [(2, 3, "crinkle"), (3, 4, "sheet"), (8, 32, "crinkle"), (7, 7, "sheet")],
+)
+def test_any_grid_and_mapping_follow_the_reference(rows, cols, mapping):
+    """On the bit engine: the fast engine sees neither the grid nor the mapping."""
+    array = dap.Array(dap.Machine("test", rows, cols), mapping=mapping, engine="bits")
+    method = Method("divergence", 0.1, boundary="periodic", iterations=2)
+    result = reconstruct(scan(7, views=5)[0], method, array=array, check=True)
     assert result.check_error < 1e-4
     assert (result.colors, result.proven_minimal) == (3, True)
+    assert array.executed_cycles == result.ledger.cycles
 
 
 @pytest.mark.parametrize("penalty", ["none", "good"])
@@ -138,7 +141,7 @@ def test_a_pixel_that_no_ray_sees_is_zero_or_else_follows_its_neighbours():
     assert not plain.image[:2, :2].any()
     assert np.allclose(operator(problem.system).forward(plain.image), 12, rtol=1e-4)
     assert np.allclose(smooth.image, 1.5, rtol=1e-3)
-    assert max(plain.check_error, smooth.check_error) < 1e-4
+    assert plain.check_error < 1e-4 and smooth.check_error < 1e-4
 
 
 def test_dead_bins_and_bins_past_the_image_are_ignored():

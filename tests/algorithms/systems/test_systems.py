@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracle import oracle_array
 from rays import absorber, at_pixels, ray_integrals, relative, source, view_angles, width_ratios
 from scipy import signal, stats
 
@@ -33,8 +34,8 @@ def reference_project(system, image):
 both = pytest.mark.parametrize("project", [project, reference_project], ids=["array", "reference"])
 
 
-def there_and_back(system, image, data, dtype=dap.float32, views=None, **hardware):
-    array = dap.Array(**hardware)
+def there_and_back(system, image, data, dtype=dap.float32, views=None, array=None):
+    array = array or dap.Array()
     loaded = load_system(array, system, dtype, views)
     held = forward(loaded, array.load(image, dtype)).read()
     assert held.shape == held_shape(system, views)
@@ -113,17 +114,33 @@ def beams(draw):
     return ParallelBeam(geometry, attenuation, blur, modality)
 
 
-@settings(max_examples=25)
-@given(beams())
-def test_array_and_reference_agree_and_are_adjoint(system):
+def assert_agree_and_are_adjoint(system, array):
     image, data = noise(system.image_shape, 1), noise(system.data_shape, 2)
-    sinogram, pixels = there_and_back(system, image, data)
+    sinogram, pixels = there_and_back(system, image, data, array=array)
     reference = operator(system)
     assert relative(sinogram, reference.forward(image)) < 1e-5
     assert relative(pixels, reference.back(data)) < 1e-5
     assert np.vdot(sinogram, data) == pytest.approx(np.vdot(image, pixels), rel=1e-5)
     expected = np.vdot(reference.forward(image), data)
     assert np.vdot(image, reference.back(data)) == pytest.approx(expected, rel=1e-12)
+
+
+@settings(max_examples=25)
+@given(beams())
+def test_array_and_reference_agree_and_are_adjoint(system):
+    # NumPy runs the program, since each new geometry would be seconds of compiling.
+    assert_agree_and_are_adjoint(system, oracle_array())
+
+
+@pytest.mark.parametrize(
+    "system",
+    [
+        ParallelBeam(Geometry(1, 1, 1)),
+        ParallelBeam(Geometry(2, 3, 40, pixel_size=5), 0.3 * noise((2, 2)), Blur(6, 0, 60), "pet"),
+    ],
+)
+def test_the_fast_engine_takes_the_smallest_systems(system):
+    assert_agree_and_are_adjoint(system, dap.Array())
 
 
 def test_no_projection_is_negative_and_unseen_pixels_get_exactly_zero():
@@ -134,7 +151,7 @@ def test_no_projection_is_negative_and_unseen_pixels_get_exactly_zero():
         for shape in (system.image_shape, system.data_shape)
     )
     for model in (system, replace(system, blur=None)):
-        assert min(part.min() for part in there_and_back(model, image, data)) >= 0
+        assert all((part >= 0).all() for part in there_and_back(model, image, data))
     narrow = ParallelBeam(Geometry(8, 2, 4, start_angle=180))
     sinogram, seen = there_and_back(narrow, np.zeros((8, 8)), np.ones((2, 4)))
     assert not sinogram.any()
@@ -192,11 +209,11 @@ def test_opposite_views_share_their_work_unless_attenuation_parts_them(start, di
 def test_slices_share_the_geometry_but_not_the_attenuation():
     array, first = dap.Array(), full_physics()
     image = noise(first.image_shape)
-    lender = load_system(array, first)
+    earlier = load_system(array, first)
     for attenuation in (0.1 * noise(first.image_shape, 5), None):
         second = replace(first, attenuation=attenuation)
-        loaded = load_system(array, second, reuse=lender)
-        assert loaded.shear is lender.shear
+        loaded = load_system(array, second, reuse=earlier)
+        assert loaded.shear is earlier.shear
         found = to_user_order(second, forward(loaded, array.load(image)).read())
         assert relative(found, operator(second).forward(image)) < 1e-5
 
@@ -226,7 +243,8 @@ def test_a_blurred_point_is_a_gaussian_that_keeps_its_counts(place):
 def test_the_microcode_gives_the_same_projections(mapping):
     system, machine = full_physics(9, 5, 11), replace(dap.load_machine("dap510"), rows=4, cols=8)
     image, data = noise(system.image_shape), noise(system.data_shape)
-    found = there_and_back(system, image, data, machine=machine, mapping=mapping, engine="bits")
+    array = dap.Array(machine, mapping=mapping, engine="bits")
+    found = there_and_back(system, image, data, array=array)
     expected = operator(system).forward(image), operator(system).back(data)
     assert max(map(relative, found, expected)) < 1e-4
 

@@ -1,5 +1,6 @@
 """The word routines, run on the bit engine, against NumPy."""
 
+import gc
 import math
 from fractions import Fraction
 
@@ -14,6 +15,14 @@ from dapsim.language.plane import elementwise
 FLOATS = [dap.float16, dap.float24, dap.float32, dap.float64]
 COMPARISONS = ["lt", "le", "eq", "ne", "min", "max"]
 UNARY = ("neg", "abs", "not", "sqrt", "log", "exp")
+
+
+@pytest.fixture(autouse=True)
+def no_garbage_collection():
+    """Routines are millions of small tuples, and scanning them doubles these tests' time."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def bits(rounding="nearest", mapping="crinkle"):
