@@ -8,14 +8,17 @@ from typing import Any
 
 from llvmlite import ir
 
-from dapsim.dtypes import DType, boolean, float32, float64
+from dapsim.dtypes import DType, boolean, float32, float64, uint32
+from dapsim.fast import host
 
 Register = Any  # an LLVM vector
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _INTEGER = {"and": "and_", "or": "or_", "not": "not_"}  # the rest keep their names
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_INEXACT = ("add", "sub", "mul", "div", "sqrt", "log", "exp")
+_DOWN, _UP = 9, 10  # the rounding modes of AVX-512 instructions
+_DIRECTED = ("add", "sub", "mul", "div", "sqrt")  # these have such modes
+_INEXACT = (*_DIRECTED, "log", "exp")
 
 
 def element(dtype: DType) -> Any:
@@ -84,6 +87,8 @@ class Words:
             return builder.select(args[2], args[0], args[1])
         if dtype.kind != "float":
             return self._wrap(self._integer(name, *args))
+        if dtype.bits == 24 and name in _DIRECTED and self.lanes == 16 and host.has("avx512f"):
+            return self._round_24(self._rounded_to_odd(name, *args))
         if dtype.bits < 32 and name in _INEXACT:
             work = self.of(float32) if name in ("log", "exp") else self._exact()
             return self.convert(
@@ -99,6 +104,27 @@ class Words:
     def _exact(self) -> Words:
         """A type with over twice this one's digits, so that rounding twice equals rounding once."""
         return self.of(float32 if self.dtype.bits == 16 else float64)
+
+    def _rounded_to_odd(self, name: str, *args: Register) -> Register:
+        """The float32 result if it is exact, or else the neighbour whose last bit is 1.
+
+        It is never a false tie, so rounding it to fewer digits equals rounding the exact result.
+        """
+        function, bits = f"llvm.x86.avx512.{name}.ps.512", self.of(uint32)
+        down, up = (
+            self.intrinsic(function, self.vector, *args, ir.IntType(32)(mode))
+            for mode in (_DOWN, _UP)
+        )
+        last = self.builder.and_(self.builder.bitcast(down, bits.vector), bits.constant(1))
+        return self.builder.select(bits.compare("==", last, 0), up, down)
+
+    def _round_24(self, words: Register) -> Register:
+        """Round off a float32's last byte, with ties to even. In a NaN, that byte must be zero."""
+        builder, bits = self.builder, self.of(uint32)
+        pattern = builder.bitcast(words, bits.vector)
+        odd = builder.and_(builder.lshr(pattern, bits.constant(8)), bits.constant(1))
+        raised = builder.add(builder.add(pattern, bits.constant(0x7F)), odd)
+        return builder.bitcast(builder.and_(raised, bits.constant(0xFFFFFF00)), self.vector)
 
     def fold(self, name: str, total: Register, part: Register) -> Register:
         """One step of a reduction."""
@@ -146,7 +172,12 @@ class Words:
         if dtype == boolean:
             return given.compare("!=", words, 0)
         if dtype.kind == "float" and dtype.bits < 32:
-            real = self._exact() if source == float32 else self.of(float64)
+            if source == float32 and dtype.bits == 24:
+                return self._round_24(self._plain_nan(words))
+            if source == float32 and host.has("f16c"):
+                halves = builder.fptrunc(words, ir.VectorType(ir.HalfType(), self.lanes))
+                return builder.fpext(halves, self.vector)
+            real = self.of(float32 if source == float32 else float64)
             return self._round(real.convert(words, source), real)
         grows = dtype.storage.itemsize > source.storage.itemsize or source == boolean
         if dtype.kind == "float":
@@ -173,10 +204,13 @@ class Words:
         rounded = builder.fsub(builder.fadd(words, large), large)
         rounded = builder.fptrunc(real._math("copysign", rounded, words), self.vector)
         if dtype.exponent_bits == float32.exponent_bits:
-            return rounded
+            return self._plain_nan(rounded)
         headroom = dtype.tiny / float32.tiny  # there and back, so that what is too large overflows
         raised = builder.fmul(rounded, self.constant(headroom))
         return builder.fmul(raised, self.constant(1 / headroom))
+
+    def _plain_nan(self, words: Register) -> Register:
+        return self._put(self.compare("!=", words, words), math.nan, words)
 
     def _polynomial(self, x: Register, coefficients: list[float]) -> Register:
         total = self.constant(coefficients[-1])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dapsim.dtypes import float24
 from dapsim.fast import layout, runner
 from dapsim.fast.layout import LINE, Buffer
 from dapsim.fast.planner import Plan
@@ -56,6 +57,8 @@ class FastEngine:
     def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> Held:
         held = Held(type, deque(maxlen=0))
         held.words[...] = words()
+        if type.dtype == float24:  # its arithmetic needs NaNs without stray low bits
+            held.words[np.isnan(held.words)] = np.nan
         return held
 
     def read(self, type: Type, handle: Held) -> NDArray[Any]:

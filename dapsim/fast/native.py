@@ -13,11 +13,10 @@ from collections import Counter
 from functools import lru_cache
 from typing import Any
 
-import numba
 from llvmlite import binding, ir
 
 from dapsim import cache, dtypes
-from dapsim.fast import arithmetic, vector
+from dapsim.fast import arithmetic, host, vector
 from dapsim.fast.vector import Vector
 
 Types = tuple[tuple[str, Vector], ...]  # the names that a text gives to vector types
@@ -36,11 +35,7 @@ def _target(cpu: str = "", features: str = "") -> Any:
     return target.create_target_machine(cpu, features, opt=3, jit=True)
 
 
-_CPU = numba.config.CPU_NAME or binding.get_host_cpu_name()
-_FEATURES = numba.config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-_HOST = _target(_CPU, _FEATURES)
+_HOST = _target(host.CPU, host.FEATURES)
 
 
 class MachineCode:
@@ -48,8 +43,8 @@ class MachineCode:
 
     def __init__(self, text: str, types: Types, lanes: int) -> None:
         sources = map(cache.source_of, (sys.modules[__name__], vector, arithmetic, dtypes))
-        host = _HOST.triple, _CPU, _FEATURES, binding.llvm_version_info
-        identity = f"{text}{''.join(sources)}{host}"
+        target = _HOST.triple, host.CPU, host.FEATURES, binding.llvm_version_info
+        identity = f"{text}{''.join(sources)}{target}"
         if not (code := cache.read(identity)):
             code = _object_file(_Translator(text, dict(types) | {"LANES": _I64(lanes)}).module)
             cache.write(identity, code)

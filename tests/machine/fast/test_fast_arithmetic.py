@@ -46,6 +46,30 @@ def test_operations_and_conversions_are_exact(name):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+def test_float24_rounds_once_even_beside_a_tie():
+    rng, word = np.random.default_rng(0), dap.float24
+    scales = 2.0 ** rng.choice([-140, -126, -64, -17, -16, -9, 0, 1, 63, 126], (2, 400, 400))
+    fractions = rng.choice([1, 2**15 - 1, 2**14, 0, *rng.integers(0, 2**15, 4)], scales.shape)
+    fractions[:, 200:] = rng.integers(0, 2**15, (2, 200, 400))
+    a, b = word.cast((1 + fractions / 2**15) * scales * rng.choice([-1, 1], scales.shape))
+    a.view(np.uint32)[0, :4] = 0x7FFFFFFF, 0x7F800000, 0x80000000, 0  # the NaN that GPUs make
+    b[0, :4] = 1, -np.inf, -0.0, -0.0
+
+    def operations(a, b, sqrt):
+        return [a + b, a - b, a * b, a / b, sqrt(a), a - a]
+
+    array = dap.Array("mpp")
+    found = dap.program(lambda a, b: operations(a, b, dap.sqrt))(
+        array.load(a, word), array.load(b, word)
+    )
+    with np.errstate(all="ignore"):
+        exact = operations(a.astype(float), b.astype(float), np.sqrt)
+    for plane, expected in zip(found, map(word.cast, exact), strict=True):
+        np.testing.assert_array_equal(plane.read(), expected)
+        zero = expected == 0
+        np.testing.assert_array_equal(np.signbit(plane.read()[zero]), np.signbit(expected[zero]))
+
+
 def test_float16_is_ieee_half():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
     array = dap.Array()
