@@ -49,6 +49,8 @@ class Words:
         return ir.Constant(self.vector, [number] * self.lanes)
 
     def splat(self, scalar: Any) -> Register:
+        if isinstance(scalar, ir.Constant):
+            return self.constant(scalar.constant)
         first = self.builder.insert_element(self.vector(None), scalar, ir.IntType(32)(0))
         picks = ir.VectorType(ir.IntType(32), self.lanes)(None)
         return self.builder.shuffle_vector(first, first, picks)
@@ -82,7 +84,7 @@ class Words:
             a, b = args
             best = builder.select(self.compare("<" if name == "max" else ">", a, b), b, a)
             has_nan = dtype.kind == "float" and not isinstance(b, ir.Constant)
-            return builder.select(self.compare("!=", b, b), b, best) if has_nan else best
+            return self._or_nan(best, b) if has_nan else best
         if name == "where":
             return builder.select(args[2], args[0], args[1])
         if dtype.kind != "float":
@@ -100,6 +102,13 @@ class Words:
         if name in special:
             return special[name](*args)
         return self._math("fabs" if name == "abs" else name, *args)
+
+    def _or_nan(self, words: Register, others: Register) -> Register:
+        """NaN where `others` is. A second select would keep LLVM from using its max instruction."""
+        builder, bits = self.builder, self.of(DType("uint", 8 * self.dtype.storage.itemsize))
+        a, b = (builder.bitcast(each, bits.vector) for each in (words, others))
+        nans = bits._put(self.compare("==", others, others), 0, b)
+        return builder.bitcast(builder.or_(a, nans), self.vector)
 
     def _exact(self) -> Words:
         """A type with over twice this one's digits, so that rounding twice equals rounding once."""
@@ -147,17 +156,29 @@ class Words:
         builder = self.builder
         by_zero = self.compare("==", b, 0)
         safe = self._put(by_zero, 1, b)
+        in_floats = self.dtype.bits <= 16 and not isinstance(b, ir.Constant)
         if self.dtype.kind == "uint":
-            return self._put(by_zero, 0, builder.udiv(a, safe)), builder.urem(a, safe)
+            quotient, rest = self._truncated(a, safe, in_floats)
+            return self._put(by_zero, 0, quotient), rest
         negates = self.compare("==", b, -1)
         safe = self._put(negates, 1, safe)
-        quotient, rest = builder.sdiv(a, safe), builder.srem(a, safe)
+        quotient, rest = self._truncated(a, safe, in_floats)
         unlike = builder.and_(
             self.compare("!=", rest, 0), self.compare("<", builder.xor(rest, b), 0)
         )
         quotient = builder.sub(quotient, builder.zext(unlike, self.vector))
         quotient = builder.select(negates, self._integer("neg", a), quotient)
         return self._put(by_zero, 0, quotient), builder.select(unlike, builder.add(rest, b), rest)
+
+    def _truncated(self, a: Register, b: Register, in_floats: bool) -> tuple[Register, Register]:
+        """Hosts divide vectors of floats, but integers one by one. Short words fit in floats."""
+        builder, signed = self.builder, self.dtype.kind == "int"
+        if in_floats:
+            real = builder.fdiv(*(self.of(float32).convert(each, self.dtype) for each in (a, b)))
+            quotient = builder.trunc(builder.fptosi(real, self.of(uint32).vector), self.vector)
+        else:
+            quotient = (builder.sdiv if signed else builder.udiv)(a, b)
+        return quotient, builder.sub(a, builder.mul(quotient, b))
 
     def _wrap(self, words: Register) -> Register:
         spare = self.vector.element.width - self.dtype.bits

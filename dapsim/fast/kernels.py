@@ -48,7 +48,10 @@ class _Writer:
     def text(self) -> str:
         self._outputs()
         columns = self._columns()
-        if not self._values.edges or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
+        # In a bare reduction, masking the end of the row is most of a step's work.
+        bare = self.source.cost <= 3 and any(op.name == "reduce" for op in self._kernel.outputs)
+        masked = self._values.edges or (bare and not any(map(sums_rows, self._kernel.outputs)))
+        if not masked or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
             return self.source.text(columns, None)
         self.source.keep_step_for_edges()
         self._values.ignore_edges()
@@ -117,4 +120,4 @@ class _Writer:
                 source.let(f"{low} & ~{wild}"),
                 source.let(f"greater({high}, {width} & {wild})"),
             )
-        return f"greater({low}, 0) & -LANES", f"lesser({high}, {width})"
+        return f"greater({low}, 0) & (0 - LANES)", f"lesser({high}, {width})"

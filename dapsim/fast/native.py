@@ -168,8 +168,9 @@ class _Translator(ast.NodeVisitor):
         return vector.call(self._builder, node.func.id, *map(self.visit, node.args))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        emit = {ast.USub: self._builder.neg, ast.Invert: self._builder.not_}[type(node.op)]
-        return emit(self.visit(node.operand))
+        if isinstance(node.op, ast.Invert):
+            return self._builder.not_(self.visit(node.operand))
+        return _I64(ast.literal_eval(node))
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         builder, a, b = self._builder, self.visit(node.left), self.visit(node.right)

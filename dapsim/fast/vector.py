@@ -52,6 +52,8 @@ def call(builder: Any, name: str, *args: Any) -> Any:
 def _widen(words: Words, vector: Vector) -> Register:
     if vector.register is None or vector.lanes == words.lanes:
         return vector.register
+    if isinstance(vector.register, ir.Constant):
+        return words.of(vector.dtype).splat(vector.register.constant[0])
     return words.of(vector.dtype).splat(words.builder.extract_element(vector.register, _I32(0)))
 
 
@@ -87,6 +89,8 @@ for _name in ("add", "min", "max", "and", "or"):
 @_function
 def splat(words: Words, type: Any, number: Any) -> Register:
     """An integer in every lane."""
+    if isinstance(number, ir.Constant):
+        return words.splat(number)
     return words.splat(words.builder.trunc(number, words.vector.element))
 
 

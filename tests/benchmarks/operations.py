@@ -73,19 +73,27 @@ def cpu_times(*calls, number=5):
 
 
 def operations():
-    rng, rows = np.random.default_rng(0), {name: {"": name} for name in OPERATIONS}
-    for dtype in map(np.dtype, TYPES):
-        array = dap.Array("mpp", threads=1)
-        data = rng.random((2, *SHAPE))
+    def times(ours, numpys, decided_last, dtype, shape):
+        data = np.random.default_rng(0).random((2, *shape))
         data = data < 0.5 if dtype.kind == "b" else (1 + 99 * data).astype(dtype)
+        if decided_last:  # or NumPy would stop at the first element
+            data[...] = decided_last == "all"
+        array = dap.Array("mpp", threads=1)
         planes = [array.load(each, dtype.name) for each in data]
-        for name, (kinds, ours, numpys) in OPERATIONS.items():
-            rows[name][dtype.name] = ""
+        calls = partial(dap.program(ours), *planes), partial(numpys, *data)
+        np.testing.assert_allclose(calls[0]().read().ravel(), calls[1]().ravel(), 1e-4)
+        return cpu_times(*calls)
+
+    rows = []
+    for name, (kinds, *functions) in OPERATIONS.items():
+        rows.append(row := {"": name} | dict.fromkeys(TYPES, ""))
+        search = name[:3] if name[:3] in ("any", "all") else None
+        for dtype in map(np.dtype, TYPES):
             if dtype.kind in kinds:
-                calls = partial(dap.program(ours), *planes), partial(numpys, *data)
-                np.testing.assert_allclose(calls[0]().read().ravel(), calls[1]().ravel(), 1e-4)
-                rows[name][dtype.name] = float(operator.truediv(*cpu_times(*calls)))
-    show(f"Time as a multiple of NumPy's, at {SHAPE}", rows.values())
+                ours, numpys = times(*functions, search, dtype, SHAPE)
+                fixed = np.subtract(*times(*functions, search, dtype, (2, 2)))
+                row[dtype.name] = f"{ours / numpys:.2f} ({(ours - fixed) / numpys:.2f})"
+    show(f"Multiples of NumPy's time at {SHAPE} (and less the calls' difference at 2x2)", rows)
 
 
 def precisions():

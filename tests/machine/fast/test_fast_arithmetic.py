@@ -70,6 +70,18 @@ def test_float24_rounds_once_even_beside_a_tie():
         np.testing.assert_array_equal(np.signbit(plane.read()[zero]), np.signbit(expected[zero]))
 
 
+@pytest.mark.parametrize("name", ["int16", "uint16"])
+def test_short_integers_divide_exactly(name):
+    words = np.arange(2**16).astype(name).reshape(256, 256)
+    divide = dap.program(lambda a, b: (a // b, a % b, a // 7))
+    array = dap.Array("mpp")
+    for divisors in words.T, words[::-1], words[:1], words - 1:
+        found = divide(array.load(words), array.load(np.broadcast_to(divisors, words.shape)))
+        with np.errstate(all="ignore"):
+            for plane, expected in zip(found, [*divmod(words, divisors), words // 7], strict=True):
+                np.testing.assert_array_equal(plane.read(), expected)
+
+
 def test_float16_is_ieee_half():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
     array = dap.Array()
