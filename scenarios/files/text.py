@@ -14,10 +14,17 @@ from numpy.typing import NDArray
 
 from dapsim.errors import InputError
 from dapsim.scenarios.files.dataset import Dataset, Header, Request
+from dapsim.scenarios.files.text_labels import (
+    MOST_LABELS,
+    NUMERIC,
+    column_order,
+    common_stem,
+    data_columns,
+    leading_labels,
+    refuse_blank,
+)
 
 MAX_BYTES = 1 << 26
-FEWEST_LABELS = 5  # a shorter even run of numbers could well be data
-_NUMERIC = re.compile(r"[-+(]?[.,]?\d[-+\d.,eE ]*\)?|[-+]?(?i:nan|inf)")
 _COMMENT = re.compile(r"#(?![A-Z]+[/!?]|#*[,;\t][-\d]).*")  # not a spreadsheet's #N/A or ###
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -27,7 +34,7 @@ class Row(NamedTuple):
     cells: list[str]
 
     def numbers(self) -> list[str]:
-        return [cell for cell in self.cells if _NUMERIC.fullmatch(cell)]
+        return [cell for cell in self.cells if NUMERIC.fullmatch(cell)]
 
 
 def read(path: Path, request: Request) -> Dataset:
@@ -36,16 +43,20 @@ def read(path: Path, request: Request) -> Dataset:
     text = path.read_text("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError("it is not UTF-8 text: save it with the UTF-8 encoding")
-    lines = [(n, _COMMENT.sub("", line)) for n, line in enumerate(text.split("\n"), 1)]
-    lines = [(n, line) for n, line in lines if line.strip()]
+    whole = list(enumerate(text.split("\n"), 1))
+    lines = [(n, bare) for n, line in whole if (bare := _COMMENT.sub("", line)).strip()]
     delimiter = _delimiter([line for _, line in lines])
     rows = [row for row in _split(lines, delimiter) if row.cells]
     notes: list[str] = []
-    rows = _without_labels(_without_headings(rows, notes), notes)
-    values = _parse(rows, delimiter)
+    rows = _without_headings(rows, notes)
+    above = [(n, line.lstrip("# ")) for n, line in whole[: rows[0].line - 1]]  # NumPy comments them
+    names = _names(list(_split(above, delimiter)), _width(rows), delimiter)
+    kept = data_columns([row.cells for row in rows], names, notes)
+    values = _parse([Row(n, cells[kept.start : kept.stop]) for n, cells in rows], delimiter, kept)
     for name, table in (("row", values), ("column", values.T)):
         if _ends_in_total(table):
             raise InputError(f"its last {name} is the total of the others: delete it")
+    values = values[:, column_order(names[kept.start : kept.stop], notes)]
     return Dataset(values, Header(notes=tuple(notes)))
 
 
@@ -85,47 +96,43 @@ def _without_headings(rows: list[Row], notes: list[str]) -> list[Row]:
     if first is None:
         raise InputError("it has no rows of numbers: give a table with a row for each line")
     last = next(k for k in reversed(range(len(rows))) if is_data(rows[k]))
-    if first < last and _are_labels(rows[first].cells[1:], rows[first + 1].cells[1:]):
-        first += 1
+    # Headings may be numbers too, beside a corner cell and the names of any columns of labels.
+    numeric = [k for k, cell in enumerate(rows[first].cells) if NUMERIC.fullmatch(cell)]
+    if numeric:
+        top = rows[first : last + 1][: MOST_LABELS + 1]
+        first += leading_labels([row.cells[numeric[0] or 1 : numeric[-1] + 1] for row in top])
     if skipped := [str(row.line) for row in (*rows[:first], *rows[last + 1 :])]:
         notes.append(f"took these lines as headings or remarks: {', '.join(skipped[:12])}")
     return rows[first : last + 1]
 
 
-def _without_labels(rows: list[Row], notes: list[str]) -> list[Row]:
-    """The rows, less columns on the left that are empty, or that name or number them."""
-    widths = Counter(len(row.cells) for row in rows)
-    width = widths.most_common(1)[0][0]
+def _width(rows: list[Row]) -> int:
+    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     for line, cells in rows:
         if len(cells) != width:
             raise InputError(
                 f"line {line} has {len(cells)} values, and most have {width}: complete or delete it"
             )
-    skip = 0
-    while skip < width - 1:
-        column, following = ([row.cells[k] for row in rows] for k in (skip, skip + 1))
-        if Row(0, column).numbers() and not _are_labels(column, following):
-            break
-        if any(column):
-            notes.append(f"took column {skip + 1} ({column[0]}, ..., {column[-1]}) as labels")
-        skip += 1
-    return [Row(line, cells[skip:]) for line, cells in rows]
+    return width
 
 
-def _are_labels(cells: list[str], following: list[str]) -> bool:
-    """Whether cells count in even steps, as indices and angles do, and the next ones do not."""
-    return len(cells) >= FEWEST_LABELS and _count(cells) and not _count(following)
+def _names(above: list[Row], width: int, delimiter: str | None) -> list[str]:
+    """The columns' headings, from the lines above the data. They are empty if there are none."""
+    for _, names in sorted(above, key=lambda row: (common_stem(row.cells) is None, -row.line)):
+        if not delimiter:  # a unit is part of the name before it
+            names = [name for name in names if not name.startswith(("(", "["))]
+        series = common_stem(names) is not None
+        # A title's commas, or the spaces in a name, also make a line longer than the data.
+        if len(names) > width and (series or (delimiter and len(names) == width + 1 > 4)):
+            raise refuse_blank(width, names[width])
+        if len(names) == width:
+            return names
+        if series and len(names) == width - 1:  # R gives its column of row names no heading
+            return ["", *names]
+    return [""] * width
 
 
-def _count(cells: list[str]) -> bool:
-    try:
-        steps = np.diff([float(cell.replace(",", ".")) for cell in cells])
-    except ValueError:
-        return False
-    return bool(steps.any() and np.allclose(steps, steps.mean(), rtol=0.02, atol=0))
-
-
-def _parse(rows: list[Row], delimiter: str | None) -> NDArray[np.float64]:
+def _parse(rows: list[Row], delimiter: str | None, columns: range) -> NDArray[np.float64]:
     marks = {mark for row in rows for mark in ".," if mark in "".join(row.cells)}
     mark = "," if marks == {","} else "."
     # Programs write tabs and three decimals throughout; spreadsheets group only the large numbers.
@@ -140,8 +147,8 @@ def _parse(rows: list[Row], delimiter: str | None) -> NDArray[np.float64]:
             except ValueError:
                 found = f"is {cell[:40]!r}" if cell else "is empty"
                 raise InputError(
-                    f"line {line}, value {column + 1} {found}: write plain numbers, with one kind "
-                    "of decimal mark and no thousands separators"
+                    f"line {line}, value {columns[column] + 1} {found}: write plain numbers, "
+                    "with one kind of decimal mark and no thousands separators"
                 ) from None
     return values
 

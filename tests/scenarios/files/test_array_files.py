@@ -1,7 +1,8 @@
-"""Arrays, bitmaps, NIfTI and text, and what dapsim writes."""
+"""Arrays, pictures and NIfTI, and what dapsim writes."""
 
 import gzip
 import zipfile
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -140,68 +141,6 @@ def test_what_is_written_is_read_back(tmp_path, values):
             read_projections(tmp_path / name)
     for name in ("sinogram.npy", "sinogram.nii", "sinogram.hs"):
         np.testing.assert_array_equal(read_projections(tmp_path / name).values, values, strict=True)
-    assert read_projections(tmp_path / "sinogram.hs").header == camera
+    assert replace(read_projections(tmp_path / "sinogram.hs").header, notes=()) == camera
     with pytest.raises(InputError, match="did you mean 'nifti'"):
         check_formats(["nifty"])
-
-
-def text(delimiter=",", before="", label="", after="", mark="."):
-    rows = (delimiter.join(f"{value:g}".replace(".", mark) for value in row) for row in TABLE)
-    lines = (label.format(k=k, angle=7.5 * k) + row for k, row in enumerate(rows))
-    return before + "\n".join(lines) + "\n" + after
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        text(),
-        text(", "),
-        text("   ", label=" "),
-        text("\t", mark=","),
-        text(" ", mark=","),
-        "\ufeff" + text(";", before="sep=;\n", mark=",").replace("\n", ";;\r\n"),
-        text(before="Scan 3, 2024\n\n# counts\nb0,b1,b2,b3,b4,b5\n", after=",,,\nExported today\n"),
-        text(before=",0,1,2,3,4,5\n", label="{k},"),
-        text(before="0,1,2,3,4,5\n"),
-        text(before="angle,1,2,3,4,5,6\n", label="{angle},"),
-        text(label=",view {k},"),
-        '"' + text('","', mark=",").replace("\n", '"\n"')[:-1],
-    ],
-)
-def test_text_as_people_save_it(tmp_path, content):
-    (tmp_path / "a.csv").write_bytes(content.encode())
-    np.testing.assert_array_equal(read(tmp_path / "a.csv").values, TABLE, strict=True)
-
-
-def test_three_decimals_throughout_are_decimals(tmp_path):
-    np.savetxt(tmp_path / "a.tsv", TABLE + 1, "%.3f", "\t")
-    np.testing.assert_array_equal(read(tmp_path / "a.tsv").values, TABLE + 1)
-
-
-def test_a_ramp_is_data_and_not_labels(tmp_path):
-    ramp = np.arange(42.0).reshape(6, 7)
-    np.savetxt(tmp_path / "a.txt", ramp)
-    np.testing.assert_array_equal(read(tmp_path / "a.txt").values, ramp)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"1,2,3\n4,5\n7,8,9\n", "line 2 has 2 values"),
-        (b"1,2,3\n4,,6\n7,8,9\n", "line 2, value 2 is empty"),
-        (b"1,2O,3\n4,5,6\n7,8,9\n", "line 1, value 2 is '2O'"),
-        (b"#DIV/0!,2,3\n4,5,6\n7,8,9\n", "line 1, value 1 is '#DIV/0!'"),
-        (b"1.234\t56\n7\t8\n", "decimals or thousands"),
-        (b"1.234;56\n7;8\n", "decimals or thousands"),
-        (b'"1,234",56\n7,8\n', "decimals or thousands"),
-        (b"1.234,5;56\n7;8\n", "thousands separators"),
-        (text(after=",".join(map(str, TABLE.sum(axis=0)))).encode(), "total of the others"),
-        (text().encode("utf-16"), "UTF-8"),
-        (b"no numbers here\n", "no rows of numbers"),
-        (b"", "empty"),
-    ],
-)
-def test_text_that_could_be_misread_is_refused(tmp_path, content, message):
-    (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        read(tmp_path / "a.csv")
