@@ -49,7 +49,7 @@ def project(
         made = forward_model.project(scan, activity.values, precision, hardware, quiet)
         sinogram, scale = forward_model.recorded(scan, made.signal, counts, seed)
 
-        header = replace(scan.header, content="projections", units="counts")
+        header = replace(scan.header, content="projections", units="counts", georeference=None)
         files.write_image(output, "sinogram", sinogram, header, formats)
         output.figure("sinogram.png", pictures.sinogram(sinogram, Path(image).name))
         given = {"image": image, "counts": counts, "seed": seed, "precision": precision}

@@ -16,6 +16,7 @@ MAX_VALUES = 1 << 28  # a volume of 512 x 512 x 1,024
 
 Content = Literal["projections", "image"]
 Direction = Literal["ccw", "cw"]
+Position = tuple[float | None, ...]  # in mm, towards the patient's left, back and feet
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Header:
     radius: float | None = None
     pixel_size: float | None = None
     slice_spacing: float | None = None
+    center: Position = (None, None, None)  # of the image, or of the one that projections give
     units: str | None = None
     bands: tuple[str, ...] = ()  # the names of a TIFF's bands or pages, if it has several
     georeference: Mapping[str, Any] | None = None  # opaque: `write_image` puts it into a GeoTIFF
@@ -56,6 +58,7 @@ class Request:
     variable: str | None = None
     energy_window: int | None = None
     band: int | str | None = None
+    choosing: str = "with --energy-window"  # how this caller's user picks a window
 
 
 def sides(shape: Sequence[int]) -> str:
@@ -109,6 +112,13 @@ def check_content(found: Content | None, request: Request) -> None:
         )
     if found == "projections" and request.content == "image":
         raise InputError("it holds projections, and an image is needed here: reconstruct it first")
+
+
+def refuse_planar(kind: str) -> InputError:
+    return InputError(
+        f"it is a planar study ({kind}), taken without turning the camera: "
+        "give a tomographic one, which has views from many angles"
+    )
 
 
 def check_square(width: float | None, height: float | None) -> None:

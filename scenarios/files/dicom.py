@@ -18,13 +18,15 @@ from dapsim.errors import InputError
 from dapsim.scenarios.files.dataset import (
     Dataset,
     Header,
+    Position,
     Request,
     check_content,
     check_length,
     check_size,
     check_square,
+    refuse_planar,
 )
-from dapsim.scenarios.files.orbit import orbit, pick_window, refuse_collimator
+from dapsim.scenarios.files.orbit import BACK, orbit, pick_window, refuse_collimator
 
 COLLIMATORS = {
     "PINH": "pinhole",
@@ -46,7 +48,7 @@ def read(path: Path, request: Request) -> Dataset:
     if kind == "GATED TOMO":
         raise InputError("it is a gated study: export the sum of its time slots")
     if planar and request.content == "projections":
-        raise InputError(f"it is a planar study ({kind}), not projections: export a TOMO one")
+        raise refuse_planar(kind)
     check_content("projections" if kind == "TOMO" else "image", request)
     return _projections(file, request) if kind == "TOMO" else _image(file)
 
@@ -87,7 +89,7 @@ def _spacing(file: pydicom.Dataset) -> tuple[float | None, float | None]:
 
 
 def _image(file: pydicom.Dataset) -> Dataset:
-    from dapsim.scenarios.files.nifti import upright
+    from dapsim.scenarios.files.nifti import center_of, upright
 
     down, across = _spacing(file)
     check_square(across, down)
@@ -101,10 +103,12 @@ def _image(file: pydicom.Dataset) -> Dataset:
     affine = np.eye(4)
     normal = np.cross(*cosines) * (stacking or 1)
     affine[:3, :3] = np.column_stack([cosines[0] * (across or 1), cosines[1] * (down or 1), normal])
+    affine[:3, 3] = _list(source, "ImagePositionPatient") or 0
     affine[:2] *= -1  # DICOM's x and y run to the left and the back; NIfTI's, the other way
     values, spacings = upright(frames.T, affine)
     if across and stacking:
-        header = replace(header, pixel_size=spacings[0], slice_spacing=spacings[2])
+        center = center_of(affine, frames.T.shape)
+        header = replace(header, pixel_size=spacings[0], slice_spacing=spacings[2], center=center)
     return Dataset(values, header)
 
 
@@ -120,15 +124,15 @@ def _projections(file: pydicom.Dataset, request: Request) -> Dataset:
     window, detector, turn, view = _indices(file, len(frames))
     described = _list(file, "EnergyWindowInformationSequence")
     labels = [_window(item) for item in described] or [""] * (window.max() + 1)
-    wanted = np.flatnonzero(window == pick_window(labels, request.energy_window))
+    wanted = np.flatnonzero(window == pick_window(labels, request))
     if not len(wanted):
-        raise InputError("it has no frames in that energy window: choose another --energy-window")
+        raise InputError("it has no frames in that energy window: choose another")
     if detector.max() >= len(heads) or turn.max() >= len(rotations):
         raise InputError("its frames name a head or a rotation that it lacks: export it again")
     wanted = wanted[np.lexsort((view[wanted], detector[wanted], turn[wanted]))]
     starts = _start_angles(heads, rotations)
     steps = np.array([_step(rotation) for rotation in rotations])
-    angles = starts[turn, detector] + steps[turn] * view
+    angles = BACK + starts[turn, detector] + steps[turn] * view
     for index, head in enumerate(heads):
         if (_list(head, "ImageOrientationPatient") or [0])[-1] > 0.5:  # the feet are at the top
             frames[detector == index] = frames[detector == index, ::-1, ::-1]
@@ -142,10 +146,21 @@ def _projections(file: pydicom.Dataset, request: Request) -> Dataset:
         frames[wanted],
         angles[wanted],
         float(steps[0]),
-        Header(pixel_size=across, slice_spacing=down),
+        Header(pixel_size=across, slice_spacing=down, center=_center(file, heads[0])),
         radii=radii[0] or radii[1],
         offsets=[] if corrected else [float(h.get("CenterOfRotationOffset") or 0) for h in heads],
     )
+
+
+def _center(file: pydicom.Dataset, head: pydicom.Dataset) -> Position:
+    """Image Position gives the top slice's height and, from GE alone, the first voxel's place."""
+    (down, across), corner = _spacing(file), _list(head, "ImagePositionPatient")
+    if not (down and across and any(corner)):
+        return Header.center
+    x, y, z = map(float, corner)
+    half, depth = across * (file.Columns - 1) / 2, down * (file.Rows - 1) / 2 - z
+    by_ge = str(file.get("Manufacturer", "")).upper().startswith("GE")
+    return (x + half, y + half, depth) if by_ge else (None, None, depth)
 
 
 def _indices(file: pydicom.Dataset, frames: int) -> NDArray[np.int64]:

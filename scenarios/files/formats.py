@@ -40,16 +40,18 @@ def read(path: str | Path, band: int | str | None = None) -> Dataset:
 
 
 def read_projections(
-    path: str | Path, energy_window: int | None = None, axes: str | None = None
+    path: str | Path,
+    energy_window: int | None = None,
+    axes: str | None = None,
+    choosing: str = Request.choosing,
 ) -> Dataset:
-    """Projections, as [view, bin] or [view, slice, bin].
+    """Projections, as [view, bin] or [view, slice, bin]. FILE:N picks an energy window.
 
-    `axes`, such as "bin,view", gives the order of a file that has no header to say it.
+    `axes`, such as "bin,view", gives the order of a file that has no header to say it. `choosing`
+    ends the message that asks for a window.
     """
-    dataset = _read(Path(path), Request("projections", energy_window=energy_window))
+    dataset = _read(Path(path), Request("projections", None, energy_window, choosing=choosing))
     values, header = dataset.values, dataset.header
-    if energy_window not in (None, 1) and header.arc is None:
-        raise InputError(f"{path} has no energy windows: leave out --energy-window")
     if axes and header.content is None:
         dataset = replace(dataset, values=_ordered(values, axes))
     elif header.content is None:
@@ -75,10 +77,22 @@ def _without_unit_axis(dataset: Dataset, axis: int) -> Dataset:
     return dataset
 
 
+def _part(path: Path, request: Request) -> tuple[Path, Request]:
+    """FILE:NAME is one of a file's arrays, and FILE:N one of its energy windows or bands."""
+    name, _, part = path.name.rpartition(":")
+    if name.lower().endswith((".npz", ".mat")):
+        return path.with_name(name), replace(request, variable=part)
+    if not name or not part.isdecimal() or path.exists():
+        return path, request
+    if request.content == "image":
+        return path.with_name(name), replace(request, band=request.band or part)
+    if request.energy_window not in (None, int(part)):
+        raise InputError(f"{path} and --energy-window name different windows: leave one out")
+    return path.with_name(name), replace(request, energy_window=int(part))
+
+
 def _read(path: Path, request: Request) -> Dataset:
-    name, colon, variable = path.name.rpartition(":")
-    if colon and name.lower().endswith((".npz", ".mat")):
-        path, request = path.with_name(name), replace(request, variable=variable)
+    path, request = _part(path, request)
     try:
         with warnings.catch_warnings(action="ignore"):  # about details that are not used here
             dataset: Dataset = _module(reader := _format(path)).read(path, request)
@@ -88,6 +102,8 @@ def _read(path: Path, request: Request) -> Dataset:
                 f"it has {sides(values.shape)} values of {values.dtype.name}: "
                 "give one slice or one volume of numbers"
             )
+        if request.energy_window not in (None, 1) and dataset.header.arc is None:
+            raise InputError("it has no energy windows: leave out the window's number")
         if request.band is not None and reader != "tiff":  # which reads only that band
             stack = values if values.ndim == 3 else values[None]
             values = stack[pick_band([str(k + 1) for k in range(len(stack))], request.band)]

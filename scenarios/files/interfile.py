@@ -1,11 +1,12 @@
-"""Interfile: a text header beside raw values. Conventions follow STIR's."""
+"""Interfile: a text header beside raw values, in the dialects of the programs that write it."""
 
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +20,11 @@ from dapsim.scenarios.files.dataset import (
     check_length,
     check_size,
     check_square,
+    refuse_planar,
     sides,
 )
 from dapsim.scenarios.files.interfile_keys import Keys, squeezed
-from dapsim.scenarios.files.orbit import FILE_ZERO, orbit, pick_window, refuse_collimator
+from dapsim.scenarios.files.orbit import BACK, orbit, pick_window, refuse_collimator
 
 BLOCK = 2048
 NUMBER_FORMATS = {  # NumPy's kind, and the bytes that it may have, the default first
@@ -34,10 +36,35 @@ NUMBER_FORMATS = {  # NumPy's kind, and the bytes that it may have, the default 
 }
 COLLIMATORS = {"pinhole": "pinhole", "fan": "fan beam", "cone": "cone beam", "slant": "slant hole"}
 SCALE_KEYS = ("image scaling factor", "NUD/rescale slope", "quantification units")
+MODALITY_KEYS = ("imaging modality", "NUD/imaging modality", "type of data")
+WITH_DEFAULTS = (
+    "imagedata byte order",
+    "start angle",
+    "direction of rotation",
+    "extent of rotation",
+)
+PLANAR = ("static", "dynamic", "gated")
+
+
+class Convention(NamedTuple):
+    """How a program counts `start angle`."""
+
+    writer: str
+    rule: str
+    zero: float  # dapsim's angle for its 0
+    sense: int | None  # 1 is anticlockwise, and None is the direction of rotation
+
+
+STIR = Convention("STIR and dapsim", "anticlockwise from below", BACK, 1)
+GATE = Convention("GATE", "from the top, along the rotation", 0, None)
+SIMIND = Convention("SIMIND", "anticlockwise from the top", 0, 1)
+MEDCON = Convention("MedCon", "clockwise from the top", 0, -1)
 
 
 def read(path: Path, request: Request) -> Dataset:
     keys = Keys(path)
+    _check_not_siemens_raw(keys)
+    keys.check_spelling(*WITH_DEFAULTS)
     status = keys.word("process status")
     if keys.word("matrix axis label [1]").startswith("tangential"):
         reader = _pet
@@ -48,6 +75,11 @@ def read(path: Path, request: Request) -> Dataset:
         reader = _spect
     else:
         reader = _image
+    if reader is _image and request.content == "projections":
+        # Dialects that know nothing of SPECT call a volume static too.
+        volume = status == "reconstructed" or keys.count("matrix size [3]", 1) > 1
+        if (kind := keys.word("type of data")) in PLANAR and not volume:
+            raise refuse_planar(kind)
     check_content("image" if reader is _image else "projections", request)
     for key in ("number of time frames", "number of time windows", "number of gates"):
         if keys.count(key, 1) > 1:
@@ -55,16 +87,39 @@ def read(path: Path, request: Request) -> Dataset:
     return reader(path, keys, request)
 
 
+def _check_not_siemens_raw(keys: Keys) -> None:
+    siemens = keys.texts("SMS-MI version number") or keys.texts("SMS-MI header name space")
+    described = keys.word("SMS-MI header name space") + keys.word("data format")
+    if siemens and "sinogram" in described:
+        raise InputError(
+            "it is a Siemens PET sinogram, which has oblique segments and uneven bins, and dapsim "
+            "models direct slices with even bins: rebin it to 2-D (SSRB or FORE) and arc-correct "
+            "it, with STIR for example"
+        )
+    if siemens and "list" in described:
+        raise InputError("it is Siemens list-mode data: sort its events into 2-D sinograms first")
+
+
+def _spacing(keys: Keys, axis: int) -> float | None:
+    names = (f"{word} factor (mm/pixel) [{axis}]" for word in ("scaling", "scale"))  # or Siemens's
+    return next(filter(None, map(keys.number, names)), None)
+
+
 def _image(path: Path, keys: Keys, request: Request) -> Dataset:
     depths = ("matrix size [3]", "number of slices", "total number of images")
     slices = next((keys.count(key) for key in depths if keys.texts(key)), 1)
-    width, height, depth = (keys.number(f"scaling factor (mm/pixel) [{n}]") for n in (1, 2, 3))
+    width, height, depth = (_spacing(keys, axis) for axis in (1, 2, 3))
     check_square(width, height)
     if width and not depth:
         depth = width * (keys.number("centre-centre slice separation (pixels)") or 0) or None
     values = _values(path, keys, (slices, *_frame(keys)))
-    units = keys.text("image units")
-    return Dataset(values, Header("image", pixel_size=width, slice_spacing=depth, units=units))
+    corner = [keys.number(f"first pixel offset (mm) [{axis}]") for axis in (1, 2, 3)]
+    center = tuple(
+        first + mm * (side - 1) / 2 if first and mm else None  # STIR leaves an unknown one at 0
+        for first, mm, side in zip(corner, (width, width, depth), values.shape[::-1], strict=True)
+    )
+    header = Header("image", pixel_size=width, slice_spacing=depth, center=center)
+    return Dataset(values, replace(header, units=keys.text("image units")))
 
 
 def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
@@ -72,26 +127,55 @@ def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
     windows = keys.count("number of energy windows", 1) or 1
     views = keys.count("number of projections")
     check_size((windows, views, *_frame(keys)))
-    window = pick_window(
-        [_window(keys, n) for n in range(1, min(windows, 99) + 1)], request.energy_window
-    )
+    window = pick_window([_window(keys, n) for n in range(1, min(windows, 99) + 1)], request)
     starts = _start_angles(keys, windows, views)
     frames = _values(path, keys, (windows, len(starts) * views, *_frame(keys)))[window]
     direction = keys.word("direction of rotation") or "cw"
     if direction not in ("cw", "ccw"):
         raise InputError(f"`direction of rotation` is {direction!r}: write CW or CCW")
     extent = keys.number("extent of rotation")
-    step = (360 if extent is None else extent) / views * (1 if direction == "ccw" else -1)
-    width, height = (keys.number(f"scaling factor (mm/pixel) [{n}]") for n in (1, 2))
+    turn, convention = 1 if direction == "ccw" else -1, _convention(keys)
+    step = (360 if extent is None else extent) / views * turn
+    firsts = convention.zero + (convention.sense or turn) * np.array(starts)
+    pet = any(keys.word(key) in ("pt", "pet") for key in MODALITY_KEYS)
+    header = Header(
+        modality="pet" if pet else "spect",
+        pixel_size=_spacing(keys, 1),
+        slice_spacing=_spacing(keys, 2),
+        notes=(f"angles are counted as by {convention.writer}: {convention.rule}",),
+    )
+    if convention is SIMIND and turn < 0 and starts[0] % 180:
+        header = header.noting(
+            "that is unverified for a clockwise scan from this angle: if the image is turned, "
+            f"add --start-angle {-starts[0] % 360:g}"
+        )
     corrected = keys.word("centre of rotation") == "corrected"
     return orbit(
         frames,
-        np.add.outer(starts, step * np.arange(views)).ravel(),
+        np.add.outer(firsts, step * np.arange(views)).ravel(),
         step,
-        Header(pixel_size=width, slice_spacing=height),
-        radii=keys.numbers("radius") + keys.numbers("radii"),
+        header,
+        radii=_radii(keys, convention),
         offsets=[] if corrected else keys.numbers("X_offset"),
     )
+
+
+def _convention(keys: Keys) -> Convention:
+    """MedCon copies the angles of an Interfile source, so a named first writer comes first."""
+    origin = keys.word("originating system")
+    if "simind" in origin:
+        # Converters for STIR keep the name, and change the angles, the format and the credits.
+        converted = keys.word("number format") == "float" and "programauthor" in keys.commented_out
+        return STIR if converted else SIMIND
+    if "gatesimulation" in keys.word("data description") or origin == "gate":
+        return GATE
+    return MEDCON if "medcon" in keys.word("conversion program") and origin != "dapsim" else STIR
+
+
+def _radii(keys: Keys, convention: Convention) -> list[float]:
+    """In mm. SIMIND gave centimetres before its version 8."""
+    old = convention is SIMIND and re.match(r"v[1-7]\b", keys.word("program version"))
+    return [(10 if old else 1) * r for key in ("radius", "radii") for r in keys.numbers(key)]
 
 
 def _check_parallel(keys: Keys) -> None:
@@ -122,6 +206,7 @@ def _start_angles(keys: Keys, windows: int, views: int) -> list[float]:
 
 
 def _pet(path: Path, keys: Keys, request: Request) -> Dataset:
+    pick_window([""], request)
     if keys.count("matrix size [5]", 1) > 1:
         raise InputError("it is time-of-flight PET, which dapsim does not model: add up those bins")
     tilts = [keys.numbers(f"{end} ring difference per segment") for end in ("minimum", "maximum")]
@@ -226,18 +311,23 @@ def write(stem: Path, dataset: Dataset) -> None:
     values = values.astype("<f8" if values.dtype == np.float64 else "<f4")
     data = stem.with_suffix(".s" if projections else ".v")
     header = replace(header, slice_spacing=header.slice_spacing or header.pixel_size)
+    pet = header.modality == "pet"
     keys = {
         "!INTERFILE": "",
-        "!imaging modality": "nucmed",
+        "!imaging modality": "PT" if pet else "nucmed",
+        "originating system": "dapsim" if projections else None,
         "!version of keys": "3.3",
         "!name of data file": data.name,
         "!GENERAL DATA": "",
+        "NUD/imaging modality": "PT" if pet else None,  # MedCon's key
         "!GENERAL IMAGE DATA": "",
         "!type of data": "Tomographic",
         "!total number of images": len(values),
         "imagedata byte order": "LITTLEENDIAN",
         "!SPECT STUDY (general)": "",
         "!number format": "float",
+        # STIR refuses the standard's name for 64 bits. MedCon needs it, and finds it in this key.
+        "standard number format": "long float" if values.itemsize == 8 else None,
         "!number of bytes per pixel": values.itemsize,
         **(_projection_keys if projections else _image_keys)(values.shape, header),
         "!END OF INTERFILE": "",
@@ -248,7 +338,7 @@ def write(stem: Path, dataset: Dataset) -> None:
 
 
 def _axis_keys(shape: tuple[int, ...], spacings: tuple[float | None, ...]) -> dict[str, Any]:
-    keys: dict[str, Any] = {"number of dimensions": len(spacings)}
+    keys: dict[str, Any] = {}
     for axis, spacing in enumerate(spacings, 1):
         keys[f"!matrix size [{axis}]"] = shape[-axis]
         keys[f"scaling factor (mm/pixel) [{axis}]"] = spacing
@@ -258,6 +348,7 @@ def _axis_keys(shape: tuple[int, ...], spacings: tuple[float | None, ...]) -> di
 def _image_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
     return {
         "!process status": "Reconstructed",
+        "number of dimensions": 3,  # in projections, this key makes MedCon read one view
         **_axis_keys(shape, (header.pixel_size, header.pixel_size, header.slice_spacing)),
         "!SPECT STUDY (reconstructed data)": "",
         "!number of slices": shape[0],
@@ -269,13 +360,15 @@ def _projection_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
     if header.center_offset and not header.pixel_size:
         raise InputError("Interfile states the centre offset in mm: add --pixel-size")
     return {
+        "number of detector heads": 1,  # without it, MedCon loses the pixel size
+        "!number of images/energy window": shape[0],
         "!process status": "Acquired",
         **_axis_keys(shape, (header.pixel_size, header.slice_spacing)),
         "!number of projections": shape[0],
         "!extent of rotation": header.arc,
         "!SPECT STUDY (acquired data)": "",
         "!direction of rotation": (header.direction or "ccw").upper(),
-        "start angle": ((header.start_angle or 0) + FILE_ZERO) % 360,
+        "start angle": ((header.start_angle or 0) - STIR.zero) % 360,
         "Centre_of_rotation": "Single_value" if header.center_offset else None,
         "!X_offset": (header.center_offset or 0) * (header.pixel_size or 0) or None,
         "orbit": "Circular",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
 from collections import defaultdict
@@ -25,6 +26,7 @@ class Keys:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES).decode("utf-8-sig", errors="replace")
+        self.commented_out = {squeezed(key) for key in re.findall(r"(?m)^;([^;:\n]*):=", text)}
         self._values: dict[str, list[str]] = defaultdict(list)
         self._malformed: list[tuple[int, str]] = []
         lines = re.sub(r"\\[ \t]*\r?\n", "", text).splitlines()
@@ -46,6 +48,13 @@ class Keys:
             if line.startswith(name) and name not in self._values:
                 raise InputError(f"line {number} has no `:=`: write `{key} := value`")
         return self._values.get(name) or self._values.get(f"{name}[1]", [])
+
+    def check_spelling(self, *keys: str) -> None:
+        """A key that is mistyped must not pass for one that is left to its default."""
+        for key in keys:
+            close = difflib.get_close_matches(squeezed(key), self._values, 1, cutoff=0.87)
+            if close and not self.texts(key):
+                raise InputError(f"it has the unknown key `{close[0]}`: write `{key}`")
 
     def text(self, key: str) -> str | None:
         values = self.texts(key)

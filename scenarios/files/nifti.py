@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from dapsim.scenarios.files.dataset import (
     Content,
     Dataset,
     Header,
+    Position,
     Request,
     check_content,
     check_length,
@@ -40,24 +42,32 @@ def read(path: Path, request: Request) -> Dataset:
         raise InputError("it is a series of volumes: export one of them")
     values = np.asarray(proxy).reshape((*file.shape, 1, 1)[:3])
     spacings = [float(f"{mm:.7g}") for mm in (*header.get_zooms(), 0, 0)[:3]]
-    notes = []
+    unit = header.get_xyzt_units()[0]
+    notes, center = [], Header.center
     if request.content == "image" and (header["sform_code"] or header["qform_code"]):
         values, spacings = upright(values, file.affine)
+        center = center_of(file.affine * MILLIMETRES.get(unit, 1), (*file.shape, 1, 1)[:3])
+        if content and not any(center):  # dapsim centres what it writes, for want of a position
+            center = Header.center
         if (found := orientations.aff2axcodes(file.affine)) != AXES:
             notes.append(f"turned from {''.join(found)} to {''.join(AXES)}, as its affine says")
     else:
         values = values.T
-    unit = header.get_xyzt_units()[0]
     # Writers that were given no pixel size leave 1 with no unit.
     scale = MILLIMETRES.get(unit, float(spacings[0] != 1))
     across, _, deep = (scale * spacing or None for spacing in spacings)
     if request.content == "projections":
         deep = scale * spacings[1] or None
     units = header["descrip"].item().decode("latin-1") if content else None
-    return Dataset(
-        values,
-        Header(content, pixel_size=across, slice_spacing=deep, units=units, notes=tuple(notes)),
-    )
+    stated = Header(content, pixel_size=across, slice_spacing=deep, center=center, units=units)
+    return Dataset(values, stated.noting(*notes))
+
+
+def center_of(affine: NDArray[Any], shape: Sequence[int]) -> Position:
+    """Where a volume's centre is. Writers that were given no position leave a corner at 0."""
+    center = affine[:3, :3] @ (np.array(shape) - 1) / 2 + affine[:3, 3]
+    stated = zip(center, affine[:3, 3], strict=True)
+    return tuple(round(-float(mm), 3) if corner else None for mm, corner in stated)
 
 
 def upright(values: NDArray[Any], affine: NDArray[Any]) -> tuple[NDArray[Any], list[float]]:

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.errors import InputError
-from dapsim.scenarios.files.dataset import Dataset, Header
+from dapsim.scenarios.files.dataset import Dataset, Header, Request
 
-# Both formats count angles anticlockwise from the patient's back, and dapsim from above the image.
-FILE_ZERO = 180.0
+BACK = 180.0  # dapsim's angle for the patient's back, from where DICOM and STIR count theirs
 ANGLE_TOLERANCE = 0.25  # of the step between views
 RADIUS_TOLERANCE = 0.02
 
@@ -25,13 +24,14 @@ def refuse_collimator(kind: str) -> InputError:
     )
 
 
-def pick_window(labels: Sequence[str], chosen: int | None) -> int:
+def pick_window(labels: Sequence[str], request: Request) -> int:
     """The index of the energy window that the user chose by its number, from 1."""
+    chosen = request.energy_window
     if chosen is None and len(labels) == 1:
         return 0
     if chosen is None or not 1 <= chosen <= len(labels):
         listing = "; ".join(f"{n} {label}".strip() for n, label in enumerate(labels[:12], 1))
-        raise InputError(f"its energy windows are {listing}: choose one with --energy-window")
+        raise InputError(f"its energy windows are {listing}: choose one {request.choosing}")
     return chosen - 1
 
 
@@ -43,7 +43,7 @@ def orbit(
     radii: Sequence[float] = (),
     offsets: Sequence[float] = (),
 ) -> Dataset:
-    """Frames of any heads, at the file's `angles`, as one evenly spaced sweep.
+    """Frames of any heads, at `angles` as dapsim counts them, as one evenly spaced sweep.
 
     `step` is one head's, and negative for clockwise. `radii` and `offsets` are in mm.
     """
@@ -67,9 +67,9 @@ def orbit(
     header = replace(
         header,
         content="projections",
-        modality="spect",
+        modality=header.modality or "spect",
         arc=round(step * len(frames), 9),
-        start_angle=float(angles[0] + FILE_ZERO) % 360,
+        start_angle=float(angles[0]) % 360,
         direction="ccw" if sign > 0 else "cw",
         center_offset=_center_offset(offsets, header.pixel_size),
         radius=radius,

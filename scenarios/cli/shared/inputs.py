@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,9 @@ FROM_HEADER = ("arc", "start_angle", "direction", "center_offset", "pixel_size")
 FEWEST_TO_JUDGE = 8
 WATER = 0.15  # 1/cm
 PER_BIN = ("background", "efficiency")
+GRID = ("pixel_size", "slice_spacing")
+ALIGNED = ":aligned"  # after a map's name: its voxels are the image's, whatever its header says
+MAX_SHIFT = 0.6  # voxels: programs differ by a half over where the centre of an even side is
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,15 @@ def scan(
     chosen = 0 if slices == 1 else geometry.slice
     given = _known(geometry, FROM_HEADER) | _known(physics, ("radius", "modality"))
     header = replace(projections.header, **given)
+    header = header.noting(*_overridden_bins(projections.header, geometry, bins))
     extras = {name: _per_bin(text, axes) for name, text in _known(physics, PER_BIN).items()}
     if physics.attenuation:
-        extras["attenuation"] = attenuation = files.read(physics.attenuation)
+        path = str(physics.attenuation)
+        extras["attenuation"] = attenuation = files.read(path.removesuffix(ALIGNED))
         check_attenuation_scale(attenuation.values)
-        if geometry.pixel_size is None:
-            header = replace(header, pixel_size=_shared_pixel_size(header, attenuation.header))
+        if not path.endswith(ALIGNED):
+            _check_same_grid(header, attenuation)
+        header = replace(header, **_known(attenuation.header, GRID) | _known(header, GRID))
         if chosen is None and attenuation.values.ndim == 2:
             header = header.noting("the attenuation map has one slice, which stands for them all")
     if (physics.attenuation or physics.blur) and header.pixel_size is None:
@@ -167,23 +174,52 @@ def _known(source: object, names: Iterable[str]) -> dict[str, Any]:
 
 def _per_bin(text: str | float | Path, axes: str | None) -> Dataset:
     """A number, or a file. One with as many axes as the counts has them in the same order."""
+    read = partial(files.read_projections, str(text), choosing="after the file's name, as FILE:N")
     try:
         return Dataset(np.array(float(str(text))))
     except ValueError:
-        dataset = files.read_projections(str(text))
+        dataset = read()
     if axes and dataset.values.squeeze().ndim == len(axes.split(",")):
-        return files.read_projections(str(text), axes=axes)
+        return read(axes=axes)
     return dataset
 
 
-def _shared_pixel_size(data: Header, attenuation: Header) -> float | None:
-    ours, its = data.pixel_size, attenuation.pixel_size
-    if ours and its and not math.isclose(ours, its, rel_tol=0.01):
+def _differ(ours: float | None, its: float | None) -> bool:
+    return bool(ours and its and not math.isclose(ours, its, rel_tol=0.01))
+
+
+def _overridden_bins(stated: Header, geometry: GeometryOptions, bins: int) -> list[str]:
+    """A note on a --pixel-size that corrects the header. It cannot give a finer image."""
+    if stated.content != "projections" or not _differ(stated.pixel_size, geometry.pixel_size):
+        return []
+    if geometry.size not in (None, bins):
         raise InputError(
-            f"the attenuation map has pixels of {its:g} mm, and the data, of {ours:g} mm: "
-            "resample the map or, if its header is wrong, add --pixel-size"
+            f"a pixel is always as wide as a bin, which the header gives as {stated.pixel_size:g} "
+            f"mm, and --size only crops or pads the image: leave out --pixel-size "
+            f"{geometry.pixel_size:g} and resample the result, or correct the header"
         )
-    return ours or its
+    return [f"took the bins to be {geometry.pixel_size:g} mm wide, not {stated.pixel_size:g}"]
+
+
+def _check_same_grid(data: Header, attenuation: Dataset) -> None:
+    """Refuse a map whose header puts its voxels elsewhere than the image's."""
+    its, axes = attenuation.header, attenuation.values.ndim
+    faults = []
+    for name, kind in zip(GRID[: axes - 1], ("pixels", "slices"), strict=False):
+        if _differ(ours := getattr(data, name), theirs := getattr(its, name)):
+            faults.append(f"has {kind} of {theirs:g} mm, and the data, of {ours:g} mm")
+    # Data that state no position have their centre at the origin.
+    center = data.center if any(mm is not None for mm in data.center) else (0.0, 0.0, 0.0)
+    steps = (its.pixel_size, its.pixel_size, its.slice_spacing)
+    for axis, ours, theirs, step in zip("xyz"[:axes], center, its.center, steps, strict=False):
+        shift = 0 if ours is None or theirs is None else abs(ours - theirs)
+        if shift > MAX_SHIFT * (step or 1):
+            faults.append(f"has an origin that moves it {shift:.3g} mm from the image along {axis}")
+    if faults:
+        raise InputError(
+            f"the attenuation map {faults[0]}: resample it to the image's grid or, if it is on "
+            f"that grid and only its header differs, name it as FILE{ALIGNED}"
+        )
 
 
 def _blur(text: str | tuple[float, float] | None, header: Header) -> Blur | None:

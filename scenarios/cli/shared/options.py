@@ -112,7 +112,11 @@ class GeometryOptions:
 class PhysicsOptions:
     attenuation: Annotated[Path | None, physics("A map in 1/cm.", metavar="FILE")] = None
     background: Annotated[
-        str | None, physics("Expected scatter and randoms in each bin.", metavar="VALUE|FILE")
+        str | None,
+        physics(
+            "Expected scatter and randoms in each bin. FILE:N is a file's energy window N.",
+            metavar="VALUE|FILE",
+        ),
     ] = None
     efficiency: Annotated[
         str | None, physics("The relative sensitivity of each bin.", metavar="VALUE|FILE")

@@ -24,6 +24,15 @@ PET = {
     "effective central bin size (cm)": 0.3,
     "View offset (degrees)": 20,
 }
+NO_ROTATION = dict.fromkeys(["!process status", "!number of projections", "!extent of rotation"])
+PLANAR = NO_ROTATION | {"!originating system": "simind", "!type of data": "static"}
+SIEMENS = NO_ROTATION | {
+    "!type of data": None,
+    "%SMS-MI header name space": "sinogram subheader",
+    "data format": "sinogram",
+    "matrix axis label[1]": "sinogram projections",
+    "matrix size[3]": 4084,
+}
 
 
 def geometry(header):
@@ -78,7 +87,7 @@ def test_interfile_scale_offset_and_orbit(tmp_path):
     found = read_projections(interfile(tmp_path / "a.hs", FRAMES, "<u2", keys=keys))
     np.testing.assert_array_equal(found.values, FRAMES / 2)
     assert (found.header.center_offset, found.header.radius) == (2, None)
-    assert "not circular" in found.header.notes[0]
+    assert "not circular" in found.header.notes[-1]
 
 
 def test_interfile_heads_and_windows(tmp_path):
@@ -133,6 +142,9 @@ def test_pet_in_either_order(tmp_path):
         ({"start angle": "north"}, "`start angle` is 'north'"),
         ({"start angle": None, "start angle = 5 ;": ""}, "has no `:=`"),
         ({"scaling factor (mm/pixel) [1]": "4,5"}, "decimal point"),
+        ({"start angle": None, "start angel": 5}, "unknown key `startangel`"),
+        (SIEMENS, "Siemens PET sinogram.*rebin"),
+        (PLANAR, r"planar study \(static\)"),
         ({"!direction of rotation": "left"}, "CW or CCW"),
         ({"!number format": "ASCII"}, "number format"),
         ({"!number of bytes per pixel": 3}, "bytes per pixel"),
