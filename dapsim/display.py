@@ -138,13 +138,13 @@ class Scale(NamedTuple):
 
 
 def white_point(activity: NDArray[Any]) -> float:
-    """The largest value, unless a hot spot such as a marker would leave the body dark."""
+    """The largest value, unless a hot spot, such as a bladder, would leave the body dark."""
     known = activity[np.isfinite(activity) & (activity > 0)]
     if not known.size:
         return 1.0
-    body = known[known >= known.sum(dtype=float) / np.isfinite(activity).sum() / 2]
-    bright, largest = 1.5 * float(np.quantile(body, 0.99)), float(body.max())
-    return largest if largest <= 3 * bright else bright
+    body = known[known >= known.sum(dtype=float) / np.isfinite(activity).sum() / 4]
+    bright, largest = float(np.quantile(body, 0.9)), float(body.max())
+    return largest if largest <= 5 * bright else 2 * bright
 
 
 def block_maxima(values: NDArray[Any], *steps: int) -> NDArray[Any]:

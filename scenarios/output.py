@@ -193,7 +193,7 @@ class Output:
 
     def _remove_earlier_result(self, names: list[str], inputs: Iterable[Path]) -> None:
         """Inputs stay, and so do another command's files unless they are in the way."""
-        kept = {path.resolve() for path in inputs}
+        kept = set(map(_identity, inputs))
         with contextlib.suppress(InputError):  # what is not a result is set aside, not removed
             earlier = read_result(self.folder)
             repeated = earlier.get("command") == self.command
@@ -201,7 +201,7 @@ class Output:
                 replaced = path.name in earlier.get("files", []) and (
                     repeated or path.name in names
                 )
-                if replaced and path.resolve() not in kept:
+                if replaced and _identity(path) not in kept:
                     path.unlink()
             (self.folder / RESULT).unlink()
 
@@ -242,15 +242,22 @@ def _named_files(setting: Any) -> Iterator[Path]:
     elif isinstance(setting, str):
         for path in map(Path, filter(os.path.isfile, (setting, setting.rpartition(":")[0]))):
             yield path
-            if named := _data_file(path):
-                yield path.with_name(named)
+            if data := _data_file(path):
+                yield data
 
 
-def _data_file(header: Path) -> str | None:
-    """The name that an Interfile header gives for its data, without any folder."""
+def _identity(path: Path) -> str:
+    return str(path.resolve()).lower()  # a header may name its data in another case
+
+
+def _data_file(header: Path) -> Path | None:
+    """The data of an Interfile header: the file that it names, or else one so named beside it."""
     with contextlib.suppress(OSError), header.open("rb") as file:
         if found := _DATA_FILE.search(file.read(_HEADER_BYTES)):
-            return PureWindowsPath(os.fsdecode(found[2]).strip("\"' \t")).name
+            name = os.fsdecode(found[2]).strip("\"' \t")
+            return header.parent / (
+                name if (header.parent / name).is_file() else PureWindowsPath(name).name
+            )
     return None
 
 
@@ -262,7 +269,7 @@ def _set_aside(targets: Iterable[Path]) -> None:
         _say(f"{target} was already there, and is now {moved[target]}")
     for target, kept in moved.items():
         for header in filter(Path.is_file, list(target.parent.glob("*.[hH]*"))):
-            if (_data_file(header) or "").lower() == target.name.lower():
+            if (data := _data_file(header)) and _identity(data) == _identity(target):
                 with atomic(header) as draft:
                     line = b"\\g<1>" + os.fsencode(kept.name)
                     draft.write_bytes(_DATA_FILE.sub(line, header.read_bytes()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dapsim import display
-from dapsim.algorithms.result import Result
+from dapsim.algorithms.result import AGREEMENT, Result
 from dapsim.profile import Profile
 from dapsim.scenarios.film import Frame, Recording, total_ledger
 from dapsim.scenarios.output import Output, plain, release
@@ -61,6 +61,8 @@ def write_report(
     **parts: Any,
 ) -> None:
     """Add report.html and, where cycles were spent, profile.json. `parts` go to `report_page`."""
+    if failed := [f"{name}: {cause}" for name, cause in output.not_written.items()]:
+        parts["summary"] = {**parts.get("summary", {}), "not written": failed}
     with output.optional("report.html"):
         output.text("report.html", report_page(title, runs, profile=profile, **parts))
     if profile is None and (ledger := total_ledger((runs or {}).values())):
@@ -136,12 +138,21 @@ def _warnings(results: Mapping[str, Result]) -> list[str]:
     """What a reader must know before trusting the pictures, with the runs that it applies to."""
     labels: dict[str, list[str]] = {}
     for label, result in results.items():
-        if result.stop_reason in ("limit", "interrupted"):
-            labels.setdefault(result.ending, []).append(label)
+        for text in _doubts(result):
+            labels.setdefault(text, []).append(label)
     return [
         f"{text[0].upper()}{text[1:]}{f' ({display.cell(runs)})' if any(runs) else ''}."
         for text, runs in labels.items()
     ]
+
+
+def _doubts(result: Result) -> Iterator[str]:
+    if result.stop_reason in ("limit", "interrupted"):
+        yield result.ending
+    if result.fit and result.fit.bad:
+        yield str(result.fit.geometry)
+    if not (result.check_error or 0) <= AGREEMENT[result.method.precision]:
+        yield str(result.verdict)
 
 
 def _pictures(pngs: bytes | Sequence[bytes]) -> list[Picture]:

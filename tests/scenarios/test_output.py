@@ -191,6 +191,18 @@ def test_headers_still_open_their_own_data_once_it_is_set_aside(tmp_path):
     assert [files.read(tmp_path / name).values.mean() for name in names] == [1, 1, 2, 3]
 
 
+def test_a_header_may_name_data_in_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_interfile("a", 1.0)
+    write_interfile("b", 2.0)
+    Path("b/result.json").unlink()
+    Path("b/image.hv").write_text(Path("a/image.hv").read_text().replace("image.v", "../a/image.v"))
+    write_interfile("b", 3.0)
+    assert files.read("b/earlier-image.hv").values.mean() == 1
+    write_interfile("a", 4.0, {"image": "b/earlier-image.hv"})
+    assert np.fromfile("a/earlier-image.v").mean() == 1
+
+
 def test_a_file_that_fails_is_named_and_the_rest_are_kept(tmp_path, capsys):
     with Output(tmp_path, "test") as output:
         output.array("image.npy", [1])

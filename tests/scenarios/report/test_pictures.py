@@ -40,6 +40,14 @@ def test_hot_structures_stay_apart_and_the_body_stays_visible(peak):
     assert bytes(list(missing)).hex() == display.NO_DATA[1:]
 
 
+def test_a_bladder_does_not_leave_the_body_dark():
+    image = np.ones((40, 40))
+    image[:10, :10] = 20
+    body, bladder = colors_at(activity(image), (0, 0), (-15, 15))
+    assert body.min() == body.max() > 100
+    assert bladder[0] > 2 * bladder[1]
+
+
 def test_a_hot_marker_does_not_crop_the_body_away():
     volume = np.zeros((2, 40, 40))
     volume[:, 2:38, 2:38] = 1

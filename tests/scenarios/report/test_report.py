@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from dapsim.algorithms.em.reconstruct import reconstruct
+from dapsim.algorithms.result import Diagnosis
 from dapsim.algorithms.solve import Step
 from dapsim.display import MAX_SIDE
 from dapsim.scenarios.film import MAX_FRAMES, Film, Recording
@@ -98,6 +99,25 @@ def test_a_result_shows_its_image_and_its_ledger_in_a_notebook(run):
     shown = run.result._repr_html_()
     assert [picture.shape for picture in pictures(shown)] == [(16, 16, 3)]
     assert f"{run.result.ledger.cycles:,} cycles" in shown
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda result: replace(result, stop_reason="limit"), "Not converged"),
+        (lambda result: replace(result, check_error=0.1), "The array DISAGREES"),
+        (
+            lambda result: result.diagnosed(Diagnosis(False, 0.3)),
+            "The counts fit this geometry badly",
+        ),
+    ],
+)
+def test_a_doubtful_run_is_named_at_the_top(run, change, words):
+    good = replace(run.result, ledger=None)
+    page = report_page("", {"good": Recording(good), "doubtful": Recording(change(good))})
+    [warning] = re.findall('class="warning">(.*?)<', page)
+    assert warning.startswith(words)
+    assert warning.endswith("(doubtful).")
 
 
 def test_a_volume_shows_its_slices_in_a_notebook(run):
