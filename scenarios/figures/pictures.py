@@ -121,7 +121,7 @@ def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figu
     tiles = np.zeros((down * across, rows, cols), np.float32)
     tiles[: len(numbers)] = shown
     sheet = tiles.reshape(down, across, rows, cols).swapaxes(1, 2).reshape(down * rows, -1)
-    made, [[axes]] = figure(size=(9.6, 8.2 * down / across + 0.7))
+    made, [[axes]] = figure(size=(10, 8.2 * down / across + 0.7))
     _show_alone(made, sheet, "; ".join([title, *remarks]), label, imshow)
     for place, (number, tile) in enumerate(zip(numbers, shown, strict=True)):
         corner = ((place % across + 0.03) * cols - 0.5, (place // across + 0.03) * rows - 0.5)

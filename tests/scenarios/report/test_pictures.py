@@ -82,7 +82,7 @@ def table_of_images():
     return made
 
 
-@pytest.mark.parametrize("draw", [lambda: activity(np.ones((2, 9, 9)), "W" * 255), table_of_images])
+@pytest.mark.parametrize("draw", [lambda: activity(np.ones((4, 9, 9)), "W" * 255), table_of_images])
 def test_nothing_runs_off_a_figure_in_either_form(draw):
     made = draw()
     for save in (pictures.png, pictures.narrow_png):
