@@ -1,8 +1,8 @@
 """Compiled code, kept on disk. A missing, damaged or unwritable entry only costs a compile.
 
-This is the one module that uses numba's private names. numba's public `cache=True` trusts file
-times, misses changes in the modules that a function calls, and does not check its entries, and
-there is no public way to replace it. That is why pyproject.toml bounds numba's version.
+This is the one module that uses private names of numba and llvmlite. numba's public `cache=True`
+trusts file times, misses changes in the modules that a function calls, and does not check its
+entries. There is no public way to replace it, so pyproject.toml bounds numba's version.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from llvmlite.binding import ffi
 from numba.core import caching, compiler, serialize
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -85,6 +86,12 @@ def in_background(function: Callable[..., T], *args: Any) -> T:
     while not job.done():
         futures.wait([job], timeout=0.1)  # not every platform's signals end a wait
     return job.result()
+
+
+def free_passes(manager: Any) -> None:
+    """Free a module pass manager, which holds 50 kB or more. llvmlite 0.50's `close` does not."""
+    ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)  # so spelled
+    manager.detach()
 
 
 class _Store(caching.NullCache):  # type: ignore[misc]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import ir
@@ -21,11 +22,22 @@ _DIRECTED = ("add", "sub", "mul", "div", "sqrt")  # these have such modes
 _INEXACT = (*_DIRECTED, "log", "exp")
 
 
-def element(dtype: DType) -> Any:
+def _element(dtype: DType) -> Any:
     """The LLVM type of one lane."""
     if dtype.kind == "float":
         return ir.DoubleType() if dtype == float64 else ir.FloatType()
     return ir.IntType(1 if dtype == boolean else 8 * dtype.storage.itemsize)
+
+
+# llvmlite spells each object out once, so reusing types and constants shortens a compile.
+@cache
+def _vector_type(dtype: DType, lanes: int) -> Any:
+    return ir.VectorType(_element(dtype), lanes)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _constant(dtype: DType, lanes: int, number: float) -> Register:
+    return ir.Constant(_vector_type(dtype, lanes), [_element(dtype)(number)] * lanes)
 
 
 def suffix(vector: Any) -> str:
@@ -40,13 +52,13 @@ class Words:
         self.builder = builder
         self.dtype = dtype
         self.lanes = lanes
-        self.vector = ir.VectorType(element(dtype), lanes)
+        self.vector = _vector_type(dtype, lanes)
 
     def of(self, dtype: DType) -> Words:
         return Words(self.builder, dtype, self.lanes)
 
     def constant(self, number: float) -> Register:
-        return ir.Constant(self.vector, [number] * self.lanes)
+        return _constant(self.dtype, self.lanes, number)
 
     def splat(self, scalar: Any) -> Register:
         if isinstance(scalar, ir.Constant):
@@ -190,6 +202,8 @@ class Words:
     def convert(self, words: Register, source: DType) -> Register:
         """Words of type `source` as words of this type."""
         builder, dtype, given = self.builder, self.dtype, self.of(source)
+        if dtype == source:
+            return words
         if dtype == boolean:
             return given.compare("!=", words, 0)
         if dtype.kind == "float" and dtype.bits < 32:

@@ -70,9 +70,10 @@ def _object_file(module: Any) -> bytes:
         binding.create_context() as context,
         binding.parse_assembly(str(module), context) as parsed,
     ):
-        parsed.verify()
         with binding.create_pass_builder(_HOST, tuning) as passes:
-            passes.getModulePassManager().run(parsed, passes)
+            manager = passes.getModulePassManager()
+            manager.run(parsed, passes)
+            cache.free_passes(manager)
         return bytes(_HOST.emit_object(parsed))
 
 

@@ -98,7 +98,7 @@ def operations():
 
 def precisions():
     def iteration(problem, bits):
-        ticks, method = [], Method("none", iterations=20, precision=bits)
+        ticks, method = [], Method("none", iterations=8, precision=bits)
         array = dap.Array("mpp", threads=1)
         reconstruct(
             problem, method, array=array, callback=lambda _: ticks.append(time.thread_time())
@@ -108,8 +108,8 @@ def precisions():
     rows = []
     for size in (50, 128, 200, 384):
         problem = scan(size, 96)
-        times = {bits: iteration(problem, bits) for bits in (32, 16, 24)}
-        rows.append({"size": size} | {f"{b} bits": times[b] / times[32] for b in (16, 24)})
+        times = np.min([[iteration(problem, bits) for bits in (32, 16, 24)] for _ in range(4)], 0)
+        rows.append({"size": size, "16 bits": times[1] / times[0], "24 bits": times[2] / times[0]})
     show("An ML-EM iteration, as a multiple of the time at 32 bits", rows)
 
 

@@ -1,6 +1,7 @@
 """Ctrl-C stops any loop soon, and leaves the array and its ledger as they were before the call."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -13,6 +14,14 @@ from dapsim.fast import native, runner
 
 FOREVER = 2**31 - 1
 DATA = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 7
+
+
+@pytest.fixture(autouse=True)
+def listening():
+    """A shell's background jobs ignore Ctrl-C."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 def interrupt(call):
