@@ -8,19 +8,32 @@ the signal and leaves of the noise is the error, and the counts' spectrum shows 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from dapsim.algorithms.em.background import smooth_background
+from dapsim.algorithms.em.outliers import (
+    bridged,
+    ceiling,
+    faulty_pixels,
+    hot_spots,
+    silent_pixels,
+    wild_counts,
+)
 from dapsim.algorithms.penalties import Shift
-from dapsim.algorithms.problem import Convolution, Floats, Identity, ParallelBeam, Problem
+from dapsim.algorithms.problem import Convolution, Floats, Identity, ParallelBeam, Problem, System
 from dapsim.algorithms.systems.discretization import blur_variance
 
+FIRST_DIFFERENCE = np.array([1.0, -1])
 DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 SMOOTHING = np.hanning(9)[1:-1]
 CHI_SQUARE_QUARTILE = 0.1015  # a quarter of a unit normal's squares lie below it
+NOISE_SAMPLE = 250_000  # bins, which measure the noise within a few percent
+BRIGHT_RATIO, BRIGHT_SLICES = 3, 0.25  # so few slices, so far above the rest, hold a hot spot
 LEAST_TRANSFER = 1 / 3  # below it, an overstated blur would pass for detail worth any noise
 
 
@@ -33,8 +46,24 @@ class Spectrum(NamedTuple):
     noise: Floats
 
 
-class _Scan(NamedTuple):
-    """Counts less their background, as if every bin had the same efficiency."""
+class Scan(NamedTuple):
+    """Counts less their background, as if every bin had the same efficiency.
+
+    Dead bins, the detector's faults and hot spots are bridged, and have no variance.
+    """
+
+    system: System
+    net: Floats
+    variance: Floats  # if the counts are Poisson
+    efficiency: float
+    background: float  # in a mean bin
+    step: float  # the least difference between two counts
+    faults: Floats  # what wild counts and faulty pixels of the detector add to each bin
+    has_hot_spot: bool
+
+
+class _Body(NamedTuple):
+    """A scan's net counts, once their noise is known."""
 
     net: Floats
     variance: float  # of all the net counts together
@@ -43,78 +72,127 @@ class _Scan(NamedTuple):
     exposure: float  # the same with its background
 
 
-def _evened(problem: Problem) -> tuple[Floats, Floats, float]:
-    """The net counts at the mean efficiency, their variance if Poisson, and that efficiency."""
-    efficiencies = np.broadcast_to(problem.efficiency, problem.counts.shape)
-    live = efficiencies > 0
-    efficiency = float(efficiencies[live].mean())
-    even = np.divide(efficiency, efficiencies, out=np.zeros(live.shape), where=live)
-    net, variance = (problem.counts - problem.background) * even, problem.counts * even**2
-    if not live.all():  # a dead bin would look like a sharp detail
-        for values in (net, variance):
-            values[~live] = np.interp(np.flatnonzero(~live), np.flatnonzero(live), values[live])
-    return net, variance, efficiency
+class Survey:
+    """What the counts of one or more slices show of the body, and of their own noise."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        self.scans = [_scan(problem) for problem in problems]
+        self.dispersion, self.dispersion_is_exact = _dispersion(self.scans)
+
+    def spectra(self, shifts: Sequence[Shift]) -> list[Spectrum]:
+        """Those of the slices that show an object, less a few far brighter than the rest."""
+        found = [_spectrum(s, shifts, self.dispersion) for s in self.scans if s.net.sum() > 0]
+        brightest = ceiling(np.array([s.level for s in found]), BRIGHT_RATIO, BRIGHT_SLICES)
+        return [s for s in found if s.level <= brightest]
 
 
 def dispersion(problems: Sequence[Problem]) -> float:
     """The counts' variance over their mean: 1 for photons, and s for photons times s."""
-    if not any(problem.counts.any() for problem in problems):
-        return 1.0
-    scans = [_evened(problem)[:2] for problem in problems]
-    measured = _measured(scans, DIFFERENCE, DIFFERENCE)
-    if isinstance(system := problems[0].system, ParallelBeam):
+    return Survey(problems).dispersion
+
+
+def _scan(problem: Problem) -> Scan:
+    system, efficiencies = problem.system, np.broadcast_to(problem.efficiency, problem.counts.shape)
+    dead = efficiencies == 0
+    efficiency = float(efficiencies[~dead].mean())
+    even = np.divide(efficiency, efficiencies, out=np.zeros(dead.shape), where=~dead)
+    counts, background = problem.counts * even, smooth_background(problem)
+    net = counts - background * even
+
+    faults = wild_counts(bridged(counts, dead)) & ~dead
+    hot = np.zeros(dead.shape, bool)
+    if isinstance(system, ParallelBeam):
+        faults |= silent_pixels(bridged(counts, dead)) & ~dead
+        faults |= faulty_pixels(system.geometry, bridged(net, dead | faults)) & ~dead
+        hot = hot_spots(system.geometry, bridged(net, dead | faults))
+    kept = ~(dead | faults | hot)
+    step = np.diff(np.unique(problem.counts[kept])).min(initial=np.inf)
+    body, variance = bridged(net, ~kept), counts * even * kept
+    faults = (net - body) * (faults & ~hot)
+    return Scan(
+        system, body, variance, efficiency, background.mean(), step, faults, bool(hot.any())
+    )
+
+
+def _dispersion(scans: Sequence[Scan]) -> tuple[float, bool]:
+    """The dispersion, and whether it is exact. If not, it errs on the high side."""
+    if not (scans := [scan for scan in scans if scan.variance.any()]):
+        return 1.0, True
+    step = min(scan.step for scan in scans)
+    sample = scans[:: math.ceil(sum(scan.net.size for scan in scans) / NOISE_SAMPLE)]
+    measured = _measured(sample, DIFFERENCE, DIFFERENCE)
+    if isinstance(system := scans[0].system, ParallelBeam):
         # Smoothing along the bins gives a less steady figure, but one that edges barely touch.
-        past_edges = _measured(scans, np.convolve(DIFFERENCE, DIFFERENCE), SMOOTHING)
+        past_edges = _measured(sample, np.convolve(DIFFERENCE, DIFFERENCE), SMOOTHING)
         measured = past_edges if 0 < past_edges < measured / 1.5 else measured
     # Counts in steps of about their dispersion are photons, and the step is the exact figure.
     # The edges of an unblurred image can swell the measurement a long way.
-    step = min(np.diff(np.unique(problem.counts)).min(initial=np.inf) for problem in problems)
     if step / 3 < measured < step * (16 if isinstance(system, Identity) else 3):
-        return float(step)
-    return measured or 1.0
+        return float(step), True
+    # First differences pass more of the object, but give a closer bound where noise outweighs it.
+    square, variance = _filtered(sample, FIRST_DIFFERENCE, FIRST_DIFFERENCE)
+    closer = square.sum() / variance.sum() * _allowance(variance, 4) if square.any() else 0
+    return float(min(measured, closer)) or 1.0, False
 
 
-def _measured(scans: Sequence[tuple[Floats, Floats]], down: Floats, across: Floats) -> float:
+def _measured(scans: Sequence[Scan], down: Floats, across: Floats) -> float:
     """The dispersion of what is left by a filter that stops the object and passes noise."""
-    squares, variances = [], []
-    for rough, variance in scans:
-        for axis, taps in enumerate((down, across)):
-            if rough.shape[axis] >= 2 * len(taps):
-                rough = sliding_window_view(rough, len(taps), axis) @ taps
-                variance = sliding_window_view(variance, len(taps), axis) @ taps**2
-        squares.append(rough[variance > 0] ** 2)
-        variances.append(variance[variance > 0])
-    square, variance = np.concatenate(squares), np.concatenate(variances)
+    square, variance = _filtered(scans, down, across)
     if not square.any():
         return 0.0
     measured = square.sum() / variance.sum()
     quartile = np.quantile(square / variance, 0.25, weights=variance, method="inverted_cdf")
     if 0 < (past_outliers := quartile / CHI_SQUARE_QUARTILE) < measured / 1.5:
         measured = past_outliers
-    # Add its sampling error: too low a figure passes noise off as detail, which is much the worse.
-    return float(measured * (1 + 8 * np.linalg.norm(variance) / variance.sum()))
+    return float(measured * _allowance(variance, 8))
 
 
-def spectrum(problem: Problem, shifts: Sequence[Shift], dispersion: float) -> Spectrum | None:
-    """None if the counts show no object above their background."""
-    net, variances, efficiency = _evened(problem)
-    if (total := net.sum()) <= 0:
-        return None
-    variance = dispersion * variances.sum()
+def _filtered(scans: Sequence[Scan], down: Floats, across: Floats) -> tuple[Floats, Floats]:
+    """The squares of the filtered net counts, and what Poisson noise alone would make them."""
+    squares, variances = [], []
+    for scan in scans:
+        rough, variance = scan.net, scan.variance
+        for axis, taps in enumerate((down, across)):
+            if rough.shape[axis] >= 2 * len(taps):
+                rough = sliding_window_view(rough, len(taps), axis) @ taps
+                variance = sliding_window_view(variance, len(taps), axis) @ taps**2
+        squares.append(rough[variance > 0] ** 2)
+        variances.append(variance[variance > 0])
+    return np.concatenate(squares), np.concatenate(variances)
+
+
+def _allowance(variance: Floats, times: float) -> float:
+    """A factor for sampling error: too low a figure passes noise off as detail, the worse fault.
+
+    `times` makes it about two standard errors, and is larger for a filter with more overlap.
+    """
+    return float(1 + times * np.linalg.norm(variance) / variance.sum())
+
+
+def _spectrum(scan: Scan, shifts: Sequence[Shift], dispersion: float) -> Spectrum:
+    net, total = scan.net, scan.net.sum()
+    variance = dispersion * scan.variance.sum()
     height = max((np.sum(net**2) - variance) / total, total / net.size)
-    scan = _Scan(net, variance, efficiency, height, height + float(problem.background.mean()))
-    if isinstance(system := problem.system, ParallelBeam):
-        return _of_projections(system, scan, shifts)
-    return _of_image(system.kernel if isinstance(system, Convolution) else np.eye(1), scan, shifts)
+    body = _Body(net, variance, scan.efficiency, height, height + scan.background)
+    if isinstance(system := scan.system, ParallelBeam):
+        spectrum = _of_projections(system, body, shifts)
+    else:
+        kernel = system.kernel if isinstance(system, Convolution) else np.eye(1)
+        spectrum = _of_image(kernel, body, shifts)
+    # A fault's ring or streak is noise too, but little of a strong one can be smoothed away.
+    artifacts = min(np.sum(scan.faults**2) / variance, 1) if variance else 0
+    return spectrum._replace(noise=spectrum.noise * (1 + artifacts))
 
 
-def _of_projections(system: ParallelBeam, scan: _Scan, shifts: Sequence[Shift]) -> Spectrum:
+def _of_projections(system: ParallelBeam, scan: _Body, shifts: Sequence[Shift]) -> Spectrum:
     """Each view's transform is a line through the image's, so the frequencies are rings."""
     views, bins = scan.net.shape
     gain = scan.efficiency * _survival(system)
     width = scan.net.sum() / views / scan.height
     f = np.arange(1, bins + 1, dtype=np.float64) / (2 * bins)
-    power = np.mean(abs(np.fft.rfft(scan.net, 2 * bins)[:, 1:]) ** 2, axis=0)
+    # From the steps between bins, so that a truncated view does not end in a cliff.
+    steps = np.fft.rfft(np.diff(scan.net), 2 * bins)[:, 1:]
+    power = np.mean(abs(steps) ** 2, axis=0) / (2 * np.sin(np.pi * f)) ** 2
     noise = scan.variance / views
     roughness = sum(w * np.dot(step, step) for step, w in shifts) / 2 * (2 * np.pi * f) ** 2
     information = views / (np.pi * f) * (gain * _transfer(system, f)) ** 2 / scan.exposure
@@ -124,7 +202,7 @@ def _of_projections(system: ParallelBeam, scan: _Scan, shifts: Sequence[Shift]) 
     return Spectrum(level, roughness / information, f * (power - noise), f * kept_noise)
 
 
-def _of_image(kernel: Floats, scan: _Scan, shifts: Sequence[Shift]) -> Spectrum:
+def _of_image(kernel: Floats, scan: _Body, shifts: Sequence[Shift]) -> Spectrum:
     down, across = (2 * np.pi * np.fft.fftfreq(side) for side in scan.net.shape)
     left, right = (np.arange(side) for side in kernel.shape)
     transfer = np.exp(1j * np.outer(down, left)) @ kernel @ np.exp(1j * np.outer(right, across))
@@ -155,7 +233,9 @@ def _transfer(system: ParallelBeam, f: Floats) -> Floats | float:
     return np.maximum(np.exp(-2 * variance * (np.pi * f) ** 2), LEAST_TRANSFER)
 
 
-def least_risk(spectra: Sequence[Spectrum], curvatures: Sequence[float]) -> float:
+def least_risk(
+    spectra: Sequence[Spectrum], curvatures: Sequence[float], exact_noise: bool
+) -> float:
     """The one weight with the least error over all these images, given h's curvature in each."""
     stiffness = np.concatenate([k * s.softness for s, k in zip(spectra, curvatures, strict=True)])
     rough = stiffness > 0
@@ -163,6 +243,9 @@ def least_risk(spectra: Sequence[Spectrum], curvatures: Sequence[float]) -> floa
     eighths = np.round(8 * np.log2(stiffness[rough])).astype(np.intp)
     first, last = eighths.min(), eighths.max()
     signal = np.bincount(eighths - first, np.concatenate([s.signal for s in spectra])[rough])
+    if not exact_noise:
+        # Taking away too much noise leaves the roughest bands less than no signal.
+        signal[np.argmin(np.cumsum(np.append(signal, 0)[::-1])[::-1]) :] = 0
     noise = np.bincount(eighths - first, np.concatenate([s.noise for s in spectra])[rough])
     # From a weight that halves the smoothest band to one that takes 0.1% of the roughest.
     weights = 2 ** (-np.arange(first, last + 8 * 10) / 8)

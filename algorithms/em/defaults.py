@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from dapsim.algorithms.em import default_weight
+from dapsim.algorithms.em.default_weight import Survey, least_risk
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.algorithms.penalties.convexity import check_convexity
-from dapsim.algorithms.problem import Problem
+from dapsim.algorithms.problem import ParallelBeam, Problem
 
 # Both were set from simulated scans. The first makes up for the filter being only a model.
 CALIBRATION = 1.25
-TYPICAL_STEP = 0.25  # between neighbours, as a share of a typical pixel; it is also `delta`
+TYPICAL_STEP = 0.25  # between neighbours, as a fraction of a typical pixel; it is also `delta`
+
+NOTABLE_FAULTS = 0.1  # of the noise's power; a lesser fault hardly shows in the image
 
 # Lee's break cost, and its product with the paper's first and last beta.
 BREAK_COST, HOT, COLD = 0.5, 0.0005, 8.192
@@ -30,25 +33,28 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
 
     A volume's slices, or a sample of them, thus get one choice and stay comparable.
     """
+    return _filled(method, problems[0].system.image_shape, cache(lambda: Survey(problems)))
+
+
+def _filled(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
+    """`survey` reads the counts, and is called only if a setting depends on them."""
     if method.penalty is None:
         note = "penalty divergence: it is convex, keeps pixels positive and suits any scale"
         method = method.noted(note, penalty="divergence")
     if method.penalty == "none":
         return method
     if (penalty := method.roughness) is None:
-        return _with_ladder(_with_costs(method, problems), problems) if method.anneals else method
-    shifts = penalty.shifts_on(problems[0].system.image_shape, method.periodic)
+        if not method.anneals:
+            return method
+        return _with_betas(_with_costs(method, shape, survey), shape, survey)
+    shifts = penalty.shifts_on(shape, method.periodic)
     if not shifts:
         note = "no penalty: its shifts join no two pixels of this image"
         return method.noted(note, penalty="none", weight=None)
 
     level = 1.0
     if method.weight is None or (penalty.takes_delta and method.delta is None):
-        dispersion = default_weight.dispersion(problems)
-        spectra = [
-            s for problem in problems if (s := default_weight.spectrum(problem, shifts, dispersion))
-        ]
-        if spectra:
+        if spectra := survey().spectra(shifts):
             levels = np.array([s.level for s in spectra])
             level = float(levels @ levels / levels.sum())
         if penalty.takes_delta and method.delta is None:
@@ -56,9 +62,9 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
             note = f"delta {delta:g}: a quarter of a typical pixel, which is about {level:.2g}"
             method = method.noted(note, delta=delta)
 
-    shape = check_convexity(penalty, method.delta or 1.0, method.delta or level)
-    if not shape.convex:
-        note = f"{penalty.name} is not convex, so the image may depend on its start: {shape.reason}"
+    test = check_convexity(penalty, method.delta or 1.0, method.delta or level)
+    if not test.convex:
+        note = f"{penalty.name} is not convex, so the image may depend on its start: {test.reason}"
         method = method.noted(note)
 
     if method.weight is not None:
@@ -66,28 +72,54 @@ def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     if not spectra:
         return method.noted("weight 1: there are no counts above background", weight=1.0)
     curvatures = [_curvature(penalty, s.level, method.delta) for s in spectra]
-    weight = _rounded(CALIBRATION * default_weight.least_risk(spectra, curvatures))
+    weight = _rounded(CALIBRATION * least_risk(spectra, curvatures, survey().dispersion_is_exact))
+    dispersion = survey().dispersion
     noise = "Poisson noise" if dispersion == 1 else f"a variance of {dispersion:.3g} times the mean"
     note = f"weight {weight:g}: the least error that the counts' spectrum predicts, with {noise}"
-    return method.noted(note, weight=weight)
+    return _with_outliers_noted(method.noted(note, weight=weight), survey())
 
 
-def _with_costs(method: Method, problems: Sequence[Problem]) -> Method:
+def _with_outliers_noted(method: Method, survey: Survey) -> Method:
+    """Say what the choice of the weight left out."""
+    if any(scan.has_hot_spot for scan in survey.scans):
+        method = method.noted(
+            "the weight suits the body, not a small spot that is far brighter: "
+            "a smaller weight keeps that spot sharper"
+        )
+    powers = [np.sum(scan.faults**2) for scan in survey.scans]
+    scan = survey.scans[worst := int(np.argmax(powers))]
+    if powers[worst] <= NOTABLE_FAULTS * survey.dispersion * scan.variance.sum():
+        return method
+    row, col = np.unravel_index(np.argmax(abs(scan.faults)), scan.faults.shape)
+    if not isinstance(scan.system, ParallelBeam):
+        place = f"row {row}, column {col}"
+    elif np.count_nonzero(scan.faults[:, col]) > len(scan.faults) / 2:
+        place = f"bin {col} of every view"
+    else:
+        place = f"view {row}, bin {col}"
+    place += f" in slice {worst}" * (len(powers) > 1)
+    return method.noted(
+        f"some counts are far from their neighbours', most of all at {place}: if the detector is "
+        "at fault, an efficiency of 0 there keeps them out of the image"
+    )
+
+
+def _with_costs(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
     """A weak penalty's weight and break cost."""
     if method.weight is None:
-        smooth = with_defaults(Method("quadratic", boundary=method.boundary), problems)
+        smooth = _filled(Method("quadratic", boundary=method.boundary), shape, survey)
         times = STIFFENING[method.penalty]
         weight = _rounded(times * (smooth.weight or 1))
         note = f"weight {weight:g}: {times} times the quadratic penalty's default, as edges break"
-        method = method.noted(note, weight=weight)
+        method = _with_outliers_noted(method.noted(note, weight=weight), survey())
     if method.break_cost is None:
-        cost = _rounded(BREAK_COST * default_weight.dispersion(problems))
+        cost = _rounded(BREAK_COST * survey().dispersion)
         note = f"break cost {cost:g}: half the counts' variance over their mean"
         method = method.noted(note, break_cost=cost)
     return method
 
 
-def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
+def _with_betas(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
     """Lee's range of beta in units of the break cost, begun hotter if the pixels need it."""
     assert method.weight and method.break_cost
     start, end = method.beta_start, method.beta_end
@@ -98,11 +130,8 @@ def _with_ladder(method: Method, problems: Sequence[Problem]) -> Method:
         start = start or FREEZING / method.break_cost
     elif start is None:
         start = HOT / method.break_cost
-        shifts = PENALTIES["quadratic"].shifts_on(problems[0].system.image_shape, method.periodic)
-        dispersion = default_weight.dispersion(problems)
-        levels = [
-            s.level for p in problems if (s := default_weight.spectrum(p, shifts, dispersion))
-        ]
+        shifts = PENALTIES["quadratic"].shifts_on(shape, method.periodic)
+        levels = [s.level for s in survey().spectra(shifts)]
         strain = start * method.weight * max(levels, default=0) ** 2
         start /= 2 ** math.ceil(math.log2(max(strain / HOT_STRAIN, 1)))
     method = replace(method, beta_start=min(start, end), beta_end=end)
