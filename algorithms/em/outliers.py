@@ -19,13 +19,17 @@ Mask = NDArray[np.bool_]
 
 SIGNIFICANT = 6  # standard deviations
 AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, -3), (0, 3), (1, -1), (1, 0), (1, 1))
-WILD_HIGH, WILD_LOW = 2.0, 0.25  # times the counts around, which an object's detail seldom reaches
+WILD_HIGH, WILD_LOW = 2.5, 0.25  # times the counts around, which an object's detail seldom reaches
 MOST_WILD = 0.002  # of the bins; any more are the object's own detail
 UNEVEN = 0.1  # the least error in a detector pixel's gain that counts as a fault
-HOT_RATIO = 4  # to a typical pixel of the body
-HOT_AREA = 0.15  # of the body's; anything larger is part of the body
+# A hot spot is at least so many times a typical pixel of the body, and at most so much of its area.
+HOT_RATIO, HOT_AREA = 4, 0.15
+GLARING_RATIO, GLARING_AREA = 20, 0.3  # the same, where its scatter leaves no gap between the two
+STREAKS = 0.1  # of a preview's brightest pixel; anything fainter may be that pixel's artifact
 MOST_HIDDEN = 0.7  # of the body's bins, behind hot spots
+LEAST_BODY = 0.05  # of all the counts; with less, the hot spots are the object
 MOST_SCATTER = 0.5  # of its source's counts
+HALO_OFFSET = 0.12  # of its own standard deviation
 HALO_KURTOSIS = 2.5  # between a disc's, 2, and a Gaussian's, 3
 PREVIEW_SIDE, PREVIEW_VIEWS = 64, 128  # at most
 
@@ -61,9 +65,10 @@ def silent_pixels(counts: Floats) -> Mask:
     """The bins that never count though the body is before them: a dead strip, or a masked rim."""
     profile, bins = counts.mean(axis=0), np.arange(counts.shape[1])
     live = np.flatnonzero(profile)
-    if len(counts) < 4 or len(live) < max(8, len(bins) / 2):
+    if len(counts) < 16 or len(live) < max(8, len(bins) / 2):
         return np.zeros(len(bins), bool)
     silent: Mask = np.interp(bins, live, profile[live]) > UNEVEN * np.median(profile[live])
+    silent &= np.interp(bins, live, np.count_nonzero(counts, axis=0)[live]) > len(counts) / 2
     # A body's own outline slopes down to nothing, where a truncated one ends in a cliff.
     silent[: live[0]] &= profile[live[0]] > (1 - UNEVEN) * profile[live[2]]
     silent[live[-1] :] &= profile[live[-1]] > (1 - UNEVEN) * profile[live[-3]]
@@ -98,7 +103,7 @@ def hot_spots(geometry: Geometry, net: Floats) -> Mask:
     # The brightest spot's streaks may hide a fainter one, so look again once it is gone.
     for _ in range(3):
         image, noise = _preview(geometry, bridged(net, hidden))
-        hot = image > ceiling(image, HOT_RATIO, HOT_AREA, noise)
+        hot = _hot_pixels(image, noise)
         if not hot.any():
             break
         seen = np.zeros(net.shape, bool)
@@ -107,16 +112,27 @@ def hot_spots(geometry: Geometry, net: Floats) -> Mask:
         padded = np.pad(seen, ((0, 0), (reach, reach)))
         wider = hidden | sliding_window_view(padded, 2 * reach + 1, axis=1).any(axis=2)
         body = bridged(net, wider)
-        if body[wider].sum() >= MOST_HIDDEN * body.sum():
+        if body[wider].sum() >= MOST_HIDDEN * body.sum() or body.sum() < LEAST_BODY * net.sum():
             break
         hidden = wider
     return hidden & (hidden.any() and not _only_a_halo(net, bridged(net, hidden)))
 
 
+def _hot_pixels(image: Floats, noise: float) -> Mask:
+    bright: Mask = image > STREAKS * image.max()
+    if (rest := image[~bright & (image > 0)]).size:
+        typical = rest @ rest / rest.sum()
+        area = rest.sum() / typical
+        if image.max() > GLARING_RATIO * typical and bright.sum() < GLARING_AREA * area:
+            return bright
+    return bright & (image > ceiling(image, HOT_RATIO, HOT_AREA, noise))
+
+
 def _only_a_halo(net: Floats, rest: Floats) -> bool:
     """Whether what is left without the hot spots is just their scatter, so they are the object.
 
-    Scatter has far fewer counts than its source, and long tails where a body has an outline.
+    Scatter has far fewer counts than its source, is centred on it, and has long tails where a body
+    has an outline.
     """
     spots, rest = np.maximum(net - rest, 0), np.maximum(rest, 0)
     views = spots.any(axis=1) & (np.count_nonzero(rest, axis=1) > 1)
@@ -124,8 +140,9 @@ def _only_a_halo(net: Floats, rest: Floats) -> bool:
         return False
     spots, rest, bins = spots[views], rest[views], np.arange(net.shape[1])
     distance = bins - (spots @ bins / spots.sum(axis=1))[:, None]
-    total, second, fourth = (np.sum(rest * distance**k, axis=1) for k in (0, 2, 4))
-    return bool(np.median(total * fourth / second**2) > HALO_KURTOSIS)
+    mean, second, fourth = (np.average(distance**k, axis=1, weights=rest) for k in (1, 2, 4))
+    centered = np.median(abs(mean) / np.sqrt(second)) < HALO_OFFSET
+    return bool(centered and np.median(fourth / second**2) > HALO_KURTOSIS)
 
 
 def ceiling(values: Floats, ratio: float, most: float, noise: float = 0) -> float:

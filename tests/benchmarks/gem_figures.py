@@ -9,13 +9,34 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 from objectives import CONVEX, EDGES, optimum, scan
+from spoiled_scans import SPOILERS, Scan
 
 import dapsim as dap
-from dapsim.algorithms import Method, estimate, reconstruct
+from dapsim.algorithms import Method, estimate, reconstruct, with_defaults
 from dapsim.algorithms.solve import relative_error
 from dapsim.display import table_text
+from dapsim.scenarios import phantoms
+from dapsim.scenarios.phantoms import Ellipse
 
 BOUNDARIES = ("free", "periodic")
+
+# Two bodies that played no part in setting the default weight's constants. Keep it so.
+CHEST = (
+    Ellipse(0, 0, 0.92, 0.68),
+    Ellipse(-0.45, 0.08, 0.26, 0.42, 8, -0.7),  # lungs
+    Ellipse(0.56, 0.02, 0.2, 0.38, -8, -0.7),
+    Ellipse(0.08, 0.2, 0.25, 0.21, 35, 4),  # the heart's wall, and its cavity
+    Ellipse(0.08, 0.2, 0.16, 0.12, 35, -3.5),
+    Ellipse(0, -0.48, 0.1, 0.09, 0, 1),  # spine
+)
+ABDOMEN = (
+    Ellipse(0, 0, 0.9, 0.74),
+    Ellipse(-0.38, 0.2, 0.38, 0.32, 30, 2.5),  # liver, and a cold lesion
+    Ellipse(-0.45, 0.22, 0.08, 0.08, 0, -3),
+    Ellipse(0.58, 0.05, 0.13, 0.26, -15, 2),  # spleen
+    Ellipse(-0.32, -0.38, 0.11, 0.16, -25, 4),  # kidneys
+    Ellipse(0.32, -0.34, 0.11, 0.16, 25, 4),
+)
 
 
 def penalties():
@@ -73,6 +94,33 @@ def weights():
         yield row | {"most iterations": most, "furthest from limit": furthest}
 
 
+def spoilers():
+    """The default's error over the best weight's, and in the next slice over a clean volume's."""
+    bodies = {
+        "brain": phantoms.brain(64),
+        "chest": phantoms.ellipses(64, CHEST),
+        "abdomen": phantoms.ellipses(64, ABDOMEN),
+    }
+    for spoiler, spoil in SPOILERS.items():
+        row = {"spoiler": spoiler}
+        for name, body in bodies.items():
+            drawn = Scan(body, 1e5)
+            others = [drawn.problem() for _ in range(15)]
+            problem, judged = spoil(drawn)
+            weight = with_defaults(Method(), [problem]).weight
+            errors = {
+                k: drawn.error(reconstruct(problem, Method(weight=weight * 2**k)).image, judged)
+                for k in np.arange(-3, 4.1, 0.5)
+            }
+            row[name] = errors[0] / min(errors.values())
+            spoiled, clean = (
+                drawn.error(reconstruct(others[0], with_defaults(Method(), volume)).image, ...)
+                for volume in ([problem, *others], [drawn.problem(), *others])
+            )
+            row[f"{name}, next slice"] = spoiled / clean
+        yield row
+
+
 def words():
     """Ten iterations in each word length, rounding to nearest and chopping."""
     problem = scan(32, 1e5)[0]
@@ -87,6 +135,6 @@ def words():
 
 
 if __name__ == "__main__":
-    for section in (penalties, weights, words):
+    for section in (penalties, weights, spoilers, words):
         if section.__name__ in sys.argv or len(sys.argv) == 1:
             print(section.__doc__, table_text(list(section())), "", sep="\n", flush=True)

@@ -26,6 +26,11 @@ CLEAN = SCAN.problem()
 CAMERA = CLEAN.system
 
 
+@pytest.fixture(autouse=True)
+def same_noise_in_any_order():
+    SCAN.rng = np.random.default_rng(0)
+
+
 def chosen(*problems, penalty=None):
     return with_defaults(Method(penalty), problems)
 
@@ -61,7 +66,8 @@ def test_delta_and_the_break_cost_are_those_of_the_body(spoiler):
     assert chosen(spoiled, penalty="huber").delta == pytest.approx(typical / 4, rel=0.25)
     assert chosen(spoiled, penalty="weak-membrane").break_cost == 0.5
     uneven = np.random.default_rng(0).uniform(0.72, 0.74, CAMERA.data_shape)
-    assert 0.65 < dispersion([Problem(CAMERA, spoiled.counts * uneven)]) < 1.1
+    clean = dispersion([Problem(CAMERA, CLEAN.counts * uneven)])
+    assert dispersion([Problem(CAMERA, spoiled.counts * uneven)]) == pytest.approx(clean, rel=0.15)
 
 
 def test_dead_bins_do_not_hide_the_noise_of_scaled_counts():
@@ -83,6 +89,13 @@ def test_a_source_with_only_its_scatter_around_it_is_the_object():
     method = chosen(Problem(CAMERA, source + halo))
     assert method.weight < 3 * chosen(Problem(CAMERA, source)).weight
     assert len(method.notes) == 2
+
+
+def test_a_body_still_counts_beside_a_far_stronger_source_and_its_scatter():
+    source = SCAN.spot(0.3, 0.2, 0.08, 4)[0]
+    halo = SCAN.rng.poisson(0.3 * ndimage.gaussian_filter(1.0 * source, (0, 5)))
+    weight = chosen(Problem(CAMERA, CLEAN.counts + source + halo)).weight
+    assert 1 / 4 < weight / chosen(CLEAN).weight < 4
 
 
 def test_the_notes_say_what_was_left_out_and_where():
