@@ -41,7 +41,7 @@ class Camera:
     def fwhm(self, distance: Floats | float) -> Floats:
         """In mm, at a distance in mm from the camera's face."""
         assert self.blur
-        return np.clip(self.blur.fwhm + self.blur.slope * np.asarray(distance), 0, None)
+        return np.asarray(self.blur.fwhm + self.blur.slope * distance, np.float64).clip(0)
 
     def sigma(self, toward: Floats | float) -> Floats:
         """In pixels, for a source that is `toward` pixels nearer the camera than the centre is."""

@@ -55,7 +55,7 @@ class Weak:
             whole = np.heaviside(whole - self._uniforms(draw, LINE_STREAM).flat[: whole.size], 0)
             chances = self._uniforms(draw, PIXEL_STREAM)
         springs = self.gather.T @ (self.weight * whole)
-        stiffness = (self.squares.T @ springs).reshape(self.shape)
+        stiffness = np.asarray(self.squares.T @ springs).reshape(self.shape)
 
         def update(x: Floats, c: Floats, b: Floats, sites: Mask) -> Floats:
             held = np.where(sites, 0, x).ravel()  # no difference holds two of these sites
@@ -92,7 +92,8 @@ def _difference(order: int, length: int, periodic: bool) -> sparse.csr_array:
     steps, coefficients = [([0], [1]), ([1, 0], [1, -1]), ([1, 0, -1], [1, -2, 1])][order]
     sites = np.arange(length) if periodic else np.arange(-min(steps), length - max(steps))
     places = np.repeat(sites, len(steps)), np.add.outer(sites, steps).ravel() % length
-    return sparse.csr_array((np.tile(coefficients, sites.size), places), (length, length), float)
+    entries: Floats = np.tile(np.array(coefficients, float), sites.size)
+    return sparse.csr_array((entries, places), shape=(length, length))
 
 
 def _metropolis(
