@@ -74,7 +74,17 @@ def _is_even(values: NDArray[np.float64], turns: Sequence[float], unit: float, n
 def leading_labels(lines: Sequence[Sequence[str]]) -> int:
     """How many of a table's first rows, or columns, are labels by their values alone."""
     kinds = (spacing(cells) for cells in lines[: MOST_LABELS + 1])
-    return next((k for k, kind in enumerate(kinds) if kind is None), 0)
+    count = next((k for k, kind in enumerate(kinds) if kind is None), 0)
+    return 0 if count and _alike(lines[count - 1], lines[count]) else count
+
+
+def _alike(edge: Sequence[str], inner: Sequence[str]) -> bool:
+    """The edge of a smooth image may step evenly, but it is close to the line beside it."""
+    try:
+        outer, beside = np.array([[_number(cell) for cell in cells] for cells in (edge, inner)])
+    except ValueError:
+        return False
+    return bool(abs(outer - beside).max() < ROUGH * np.ptp(outer))
 
 
 def _stem(name: str) -> str:
@@ -108,7 +118,9 @@ def data_columns(rows: Sequence[Sequence[str]], names: Sequence[str], notes: lis
                 if (falling and kind == "even") or (angle and kind == "uneven"):
                     raise _refuse_unsorted(k, names[k])
                 span = f"{cells[0][:20]}, ..., {cells[-1][:20]}"
-                notes.append(f"took {_column(k, names[k])} as labels, and does not use it: {span}")
+                notes.append(f"took {_column(k, names[k])} as labels: {span}")
+                if angle:
+                    notes.append("the geometry comes from the options, and not from those angles")
             remaining = remaining[1:]
         remaining = remaining[::-1]
     uneven = [k for k, kind in found.items() if kind == "uneven"]

@@ -47,8 +47,8 @@ def test_three_decimals_throughout_are_decimals(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.tsv").values, TABLE + 1)
 
 
-def test_a_ramp_is_data_and_not_labels(tmp_path):
-    ramp = np.arange(42.0).reshape(6, 7)
+@pytest.mark.parametrize("ramp", [np.arange(42.0).reshape(6, 7), np.hypot(*np.indices((24, 24)))])
+def test_a_ramp_is_data_and_not_labels(tmp_path, ramp):
     np.savetxt(tmp_path / "a.txt", ramp)
     np.testing.assert_array_equal(read(tmp_path / "a.txt").values, ramp)
 
