@@ -49,7 +49,7 @@ class Diagnosis:
         said = self.complaint
         if changes := [f"{name} {value}" for name, value in self.would_fit.items()]:
             return f"{said}: they would fit with {' and '.join(changes).replace('_', ' ')}"
-        return f"{said}: check the angles, the order of the views, and any attenuation map"
+        return f"{said}: check the angles, the order of the axes and the views, and any map"
 
 
 @dataclass(frozen=True)

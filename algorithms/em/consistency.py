@@ -27,6 +27,7 @@ DATA_BLUR, PIXEL_BLUR = 0.8, 0.55
 OUTSKIRTS = 0.003  # the fraction of the counts that may be cropped from each end of the detector
 OPTICAL_RADIUS = 2.5  # with no map: mu times radius, for a stand-in body like 33 cm of water
 GAIN_WITH_MAP, GAIN_WITHOUT = 1.2, 3.0  # the most by which a whole view may be brighter or darker
+FAULT = 3  # times its neighbours: a bin so bright is left out
 ITERATIONS = 60
 MOMENTUM = 0.85
 TINY = 1e-4  # of the mean count: added to every bin, so that none is empty
@@ -64,6 +65,12 @@ class Coarse:
         """The deviance of a model in which all views are alike: what a geometry has to explain."""
         typical = (self.counts - self.background).sum(axis=0) / (self.efficiency.sum(axis=0) + TINY)
         return self._deviance(self.efficiency * np.maximum(typical, 0) + self.background)
+
+    @property
+    def motion(self) -> float:
+        """The same, if each view may also have a brightness of its own."""
+        y = self.counts
+        return self._deviance(y.sum(axis=1, keepdims=True) * y.sum(axis=0) / y.sum())
 
     def _deviance(self, mean: Singles) -> float:
         y = self.counts
@@ -133,7 +140,8 @@ class Coarse:
 def coarsened(slab: Slab) -> Coarse | None:
     """None if the slab has no counts above its background."""
     views, bins = slab.counts.shape
-    counts, background = slab.counts, slab.background
+    sound = ~_faulty(slab.counts)
+    counts, background, efficiency = (part * sound for part in slab[:3])
     if counts.sum() <= background.sum():
         return None
     rising = np.cumsum(np.maximum((counts - background).sum(axis=0), 0))
@@ -147,7 +155,7 @@ def coarsened(slab: Slab) -> Coarse | None:
     group = max(1, round(views / VIEWS))
     starts = np.linspace(0, views - group, min(views // group, VIEWS)).round().astype(np.intp)
     members = starts[:, None] + np.arange(group)
-    smooth = [part @ smoothing for part in (counts, background, slab.efficiency)]
+    smooth = [part @ smoothing for part in (counts, background, efficiency)]
     y, background, efficiency = (part[members].sum(axis=1) for part in smooth)
     unit = y.mean()
     if not (unit and efficiency.any()):
@@ -165,16 +173,23 @@ def coarsened(slab: Slab) -> Coarse | None:
     )
 
 
+def _faulty(counts: Floats) -> NDArray[np.bool_]:
+    """A hot detector pixel, or one wild count, which is no evidence about the geometry."""
+
+    def beside(values: Floats) -> Floats:
+        return np.maximum(np.roll(values, 1), np.roll(values, -1))
+
+    totals = counts.sum(axis=0)
+    wild = counts > FAULT * beside(counts.max(axis=1))[:, None]
+    return np.asarray(wild | (totals > FAULT * beside(totals)))
+
+
 def noise_deviance(counts: Floats) -> float:
     """About the deviance that noise alone would give, from the change between neighbouring bins."""
     change, level = _differenced(*_differenced(counts, counts, axis=0), axis=1)
     lit = level > 0
     terms = change[lit] ** 2 / level[lit]
-    if counts.size < 2 or not terms.size:
-        return 0.0
-    for _ in range(8):  # what stands far above the rest is a sharp edge, and not noise
-        terms = np.minimum(terms, 6 * terms.mean())
-    return float(terms.sum() * counts.size / level.size)
+    return float(terms.sum() * counts.size / level.size) if counts.size > 1 else 0.0
 
 
 def _dispersion(counts: Floats) -> float:

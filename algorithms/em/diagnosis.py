@@ -39,6 +39,7 @@ BAD_FOR_RAW_PET = Limit(0.04, 0.45)  # the coarse model has no stand-in for PET'
 DECISIVE = 5  # a geometry explains the counts if it divides the deviance by this much
 PROMISING = 1.3  # and a change is worth combining with another if it divides it by this much
 LEAST_OFFSET = 0.9  # bins: conventions for a detector's middle differ by half a bin
+GREATEST_OFFSET = 1 / 4  # of the detector's width
 
 
 class _Scan(NamedTuple):
@@ -136,8 +137,8 @@ def _other_offsets(scan: _Scan, trial: _Trial) -> Iterator[_Trial]:
     """The centres of mass give a guess, which truncation and background shrink: refine it."""
 
     def moved(offset: float) -> _Trial:
-        reach = trial.geometry.bins / 2 - 1
-        return _tried(scan, trial, center_offset=round(min(max(offset, -reach), reach), 1))
+        reach = trial.geometry.bins * GREATEST_OFFSET
+        return _tried(scan, trial, center_offset=round(min(max(offset, -reach), reach), 1) + 0.0)
 
     axes = [slab.axis(trial.geometry) for slab in trial.slabs]
     start, guess = trial.geometry.center_offset, float(np.median(axes))
@@ -162,7 +163,10 @@ def _other_axes(scan: _Scan, trial: _Trial) -> Iterator[_Trial]:
         if scan.attenuation is not None and slices != len(scan.attenuation):
             continue
         if abs(trial.geometry.center_offset) < bins / 2 and (slabs := _slabs(scan, axes)):
-            yield _tried(scan, trial._replace(axes=axes, slabs=slabs), views=views, bins=bins)
+            tried = _tried(scan, trial._replace(axes=axes, slabs=slabs), views=views, bins=bins)
+            # A cylinder is the same in every slice, which fits any geometry and proves nothing.
+            if axes[1] == "slice" or sum(s.motion for s in slabs) > DECISIVE * tried.deviance:
+                yield tried
 
 
 CHANGES = (_other_arcs, _other_offsets, _other_directions, _other_axes)

@@ -87,6 +87,12 @@ def test_a_fault_is_found_and_a_cheap_one_is_named(mean, settings, changes):
     assert not found.consistent and found.would_fit == changes
 
 
+def test_a_cylinder_is_not_mistaken_for_another_order_of_axes():
+    cylinder = np.repeat(photograph(BODY, TURN * 0.75)[:, None], 16, axis=1)
+    found = verdict(drawn(cylinder, 1e7))
+    assert not found.consistent and not found.would_fit
+
+
 TROUBLES = {
     "200 counts": drawn(MEAN, 200),
     "10^12 counts": drawn(MEAN, 1e12),
@@ -96,6 +102,8 @@ TROUBLES = {
     "smoothed": ndimage.gaussian_filter1d(1.0 * drawn(MEAN, 3000), 1.5),
     "scatter": drawn(MEAN + ndimage.gaussian_filter1d(MEAN, 5) + 0.1 * MEAN.mean(), 1e8),
     "truncated": drawn(MEAN[:, 8:-8], 1e8),
+    "a hot pixel": drawn(MEAN, 2e4) + 300 * (np.arange(SIZE) == 12),
+    "a wild count": drawn(MEAN, 2e4) + 32767 * (MEAN == MEAN.max()),
     "half a bin off": drawn(photograph(BODY, TURN, offset=0.5), 1e8),
 }
 
