@@ -17,10 +17,11 @@ from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 
 # From the best ending to the worst.
-StopReason = Literal["converged", "iterations", "callback", "limit", "interrupted"]
+StopReason = Literal["converged", "misfit", "iterations", "callback", "limit", "interrupted"]
 
 ENDINGS: dict[StopReason, str] = {
     "converged": "converged",
+    "misfit": "settled, but on an image that fits the counts badly",
     "iterations": "stopped after the number of iterations that was asked for",
     "callback": "stopped by the callback",
     "limit": "not converged: it reached the limit on iterations",
@@ -45,7 +46,7 @@ class Diagnosis:
 
     def __str__(self) -> str:
         if self.consistent:
-            return "the counts agree with the geometry"
+            return "the counts show no fault in it"
         said = self.complaint
         if changes := [f"{name} {value}" for name, value in self.would_fit.items()]:
             return f"{said}: they would fit with {' and '.join(changes).replace('_', ' ')}"
@@ -130,11 +131,7 @@ class Result:
     @property
     def ending(self) -> str:
         """The stop reason in words."""
-        if self.failure:
-            return f"incomplete: {self.failure}"
-        if self.stop_reason == "converged" and self.fit and self.fit.bad:
-            return "settled, but on an image that fits the counts badly"
-        return ENDINGS[self.stop_reason]
+        return f"incomplete: {self.failure}" if self.failure else ENDINGS[self.stop_reason]
 
     @property
     def verdict(self) -> str | None:
@@ -167,8 +164,12 @@ class Result:
         }
 
     def diagnosed(self, geometry: Diagnosis | None) -> Result:
-        """This result, with a verdict on its geometry."""
-        return replace(self, fit=replace(self.fit, geometry=geometry)) if self.fit else self
+        """This result, with a verdict on its geometry. A wrong one does not count as converged."""
+        if self.fit is None:
+            return self
+        fit = replace(self.fit, geometry=geometry)
+        misfit = fit.bad and self.stop_reason == "converged"
+        return replace(self, fit=fit, stop_reason="misfit" if misfit else self.stop_reason)
 
     def _repr_html_(self) -> str:
         return dap.display.html("result", self.image, self.facts, self.ledger)

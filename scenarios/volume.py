@@ -227,7 +227,7 @@ def reconstruct_volume(
                 if k and not tables and (check or solver == "array"):
                     # One machine loads the geometry once, with slice 0: this copy is not charged.
                     solve(problem, settings, callback=lambda _: True)
-                result = solve(problem, settings, check=check, callback=watch)
+                result = solve(problem, settings, check=check, callback=watch).diagnosed(geometry)
             except dap.MemoryFullError:
                 raise  # it would be the same for every slice
             except (dap.InputError, MemoryError) as error:
@@ -241,7 +241,7 @@ def reconstruct_volume(
     _run(work, min(workers or min(host.cores(), MAX_WORKERS), len(volume)), stop)
     if failures and not results:
         raise dap.InputError(failures[min(failures)])
-    whole = _whole(results, volume.image_shape).diagnosed(geometry)
+    whole = _whole(results, volume.image_shape)
     done = VolumeResult(dict(sorted(results.items())), whole)
     if not failures:
         return done

@@ -35,7 +35,7 @@ class Limit(NamedTuple):
 # All were set from simulated scans, to clear the coarse model's own error.
 SUSPECT = Limit(0.02, 0.12)  # look for a better geometry
 BAD = Limit(0.04, 0.3)  # a bad fit, even if there is no better geometry
-BAD_FOR_RAW_PET = Limit(0.04, 0.45)  # the coarse model has no stand-in for PET's attenuation
+BAD_FOR_RAW_PET = Limit(0.04, 0.6)  # the coarse model has no stand-in for PET's attenuation
 DECISIVE = 5  # a geometry explains the counts if it divides the deviance by this much
 PROMISING = 1.3  # and a change is worth combining with another if it divides it by this much
 LEAST_OFFSET = 0.9  # bins: conventions for a detector's middle differ by half a bin

@@ -60,7 +60,7 @@ def reconstruct(
 
     def fit(solver: Any) -> dict[str, Any]:
         deviance, expected = _accounts(solver.em if method.anneals else solver)
-        return {"fit": Fit(deviance, noise, expected, counts, geometry)}
+        return {"fit": Fit(deviance, noise, expected, counts)}
 
     return solvers.run(
         partial(_on_array, problem, method, tables),
@@ -69,7 +69,7 @@ def reconstruct(
         annealing_plan(method) if method.anneals else steady_plan(method),
         callback,
         fit if has_data else None,
-    )
+    ).diagnosed(geometry)
 
 
 def estimate(

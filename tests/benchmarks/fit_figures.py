@@ -51,7 +51,7 @@ def judged(counts, body, pet, mapped, **geometry):
     return diagnose(camera, counts[:, None], np.array(0.0), np.array(1.0), maps)
 
 
-def main(seed=1000, scans=100):
+def main(seed=2000, scans=100):
     rng = np.random.default_rng(seed)
     alarms, faults, seconds = defaultdict(Counter), defaultdict(Counter), []
     for scan in range(scans):

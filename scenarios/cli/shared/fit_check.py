@@ -40,7 +40,7 @@ def warning(fit: Fit | None, axes: str | None) -> str | None:
     return f"{fit.geometry.complaint}: try {_options(changes)}" if changes else str(fit.geometry)
 
 
-def keys(fit: Fit | None, axes: str | None = None) -> dict[str, Any] | None:
+def keys(fit: Fit | None, axes: str | None) -> dict[str, Any] | None:
     """The entry `fit` of result.json."""
     if fit is None:
         return None

@@ -103,7 +103,7 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
         figures["edges"] = drawing(result.lines.max(axis=-3), "edge", 1)
     missing = np.isnan(result.image).all(axis=(-2, -1)).sum()
     slices = [
-        {"slice": k, **result_keys(part), "fit": fit_check.keys(part.fit)}
+        {"slice": k, **result_keys(part), "fit": fit_check.keys(part.fit, settings["axes"])}
         for k, part in solved.slices.items()
     ]
     fit = fit_check.keys(result.fit, settings["axes"])
@@ -123,9 +123,5 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
         timeline=solved.timeline,
         fewest_iterations=min((part.iterations for part in solved.slices.values()), default=None),
         keys={"fit": fit, "failure": result.failure, "slices": slices or None},
-        rows={
-            "missing": missing
-            and f"{missing} of {len(scan.volume)} slices, which are NaN in the image",
-            **{name: result.facts[name] for name in ("fit", "geometry")},
-        },
+        rows={"missing": missing and f"{missing} of the slices, which are NaN in the image"},
     )

@@ -61,7 +61,8 @@ def test_a_wrong_geometry_is_not_called_converged():
     problem = Problem(camera(MEAN), drawn(photograph(BODY, TURN / 2)))
     result = reconstruct(problem, Method(tolerance=1e-3), solver="reference")
     assert result.fit.geometry.would_fit == {"arc": 180}
-    assert "converged" not in result.facts["stop reason"] and "arc 180" in result.facts["geometry"]
+    assert result.stop_reason == "misfit" and "badly" in result.facts["stop reason"]
+    assert "arc 180" in result.facts["geometry"]
 
 
 @pytest.mark.parametrize("method", [Method(iterations=1), Method(weight=1e4, iterations=20)])
@@ -103,7 +104,7 @@ TROUBLES = {
     "scatter": drawn(MEAN + ndimage.gaussian_filter1d(MEAN, 5) + 0.1 * MEAN.mean(), 1e8),
     "truncated": drawn(MEAN[:, 8:-8], 1e8),
     "a hot pixel": drawn(MEAN, 2e4) + 300 * (np.arange(SIZE) == 12),
-    "a wild count": drawn(MEAN, 2e4) + 32767 * (MEAN == MEAN.max()),
+    "a wild count": drawn(MEAN, 2e4) + 32767 * (MEAN.max() == MEAN),
     "half a bin off": drawn(photograph(BODY, TURN, offset=0.5), 1e8),
 }
 

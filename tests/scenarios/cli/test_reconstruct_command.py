@@ -236,6 +236,8 @@ FULL_TURN, HALF_TURN = (blob(np.arange(VIEWS) * arc / VIEWS) for arc in (360, 18
     ("counts", "options", "hint"),
     [
         (HALF_TURN, "", "--arc 180"),
+        (np.repeat(FULL_TURN.T[:, None], 4, axis=1), "", "--axes bin,slice,view"),
+        (np.stack([HALF_TURN.T] * 2, axis=1), "", "--axes bin,slice,view --arc 180"),
         (np.stack([FULL_TURN] * 4), "", "--axes slice,view,bin"),
         (np.roll(FULL_TURN, -2, axis=1), "", "--center-offset -2"),
         (
@@ -254,7 +256,7 @@ def test_a_wrong_default_is_refused_with_the_option_that_fits(capsys, counts, op
 def test_a_stated_geometry_that_fits_badly_is_used_with_a_warning(tmp_path, capsys):
     interfile(tmp_path / "a.hs", HALF_TURN[:, None])  # its header states 360 degrees
     record = run("reconstruct a.hs --penalty none --tolerance 1e-3")
-    assert (record["fit"]["consistent"], record["fit"]["would_fit"]) == (False, {"arc": 180})
+    assert (record["stop_reason"], record["fit"]["would_fit"]) == ("misfit", {"arc": 180})
     said = capsys.readouterr()
     assert "badly" in said.out and "try --arc 180" in said.err
     assert "would fit with arc 180" in Path("out/report.html").read_text("utf-8")
