@@ -85,7 +85,7 @@ Boundary = Annotated[
 ]
 Iterations = Annotated[int | None, ITERATIONS]
 Tolerance = Annotated[
-    float, Setting("Converged: an iteration gains under this share of the objective.", least=0)
+    float, Setting("Converged: an iteration gains under this fraction of the objective.", least=0)
 ]
 Subsets = Annotated[int, Setting("Ordered subsets of the views.", "N", whole=(1, 1024))]
 Schedule = Annotated[
@@ -102,7 +102,7 @@ BetaEnd = Annotated[float | None, _annealing("The last.", above=0)]
 BetaFactor = Annotated[float, _annealing("The ratio of each to the one before.", above=1)]
 BetaTolerance = Annotated[
     float,
-    _annealing("Beta moves on when the energy falls by this share of the deviance.", above=0),
+    _annealing("Beta moves on when the energy falls by this fraction of the deviance.", above=0),
 ]
 Seed = Annotated[int, _annealing("For simulated annealing.", whole=(0, math.inf))]
 

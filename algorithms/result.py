@@ -46,7 +46,7 @@ class Diagnosis:
 
     def __str__(self) -> str:
         if self.consistent:
-            return "the counts show no fault in it"
+            return "the counts show no sign of a wrong one"
         said = self.complaint
         if changes := [f"{name} {value}" for name, value in self.would_fit.items()]:
             return f"{said}: they would fit with {' and '.join(changes).replace('_', ' ')}"

@@ -197,8 +197,10 @@ def iterate(
 
 def _overflow(method: Method, iteration: int) -> str:
     return (
-        f"the objective overflowed in iteration {iteration}: bring the weight and any initial "
-        "image nearer the data's scale" + ", or use precision 64" * (method.precision < 64)
+        f"the objective overflowed in iteration {iteration}: bring the weight, the efficiencies "
+        "and any initial image nearer the data's scale"
+        + ", or use precision 64"
+        * (method.precision < 64)
     )
 
 
