@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dapsim.fast.planner import Plan
 from dapsim.ir import Graph, Type
 
 _plan = lru_cache(maxsize=128)(Plan)  # sweeps and scenarios run one program on many arrays
+_ADDRESS = attrgetter("address")
 
 
 class _Memory(weakref.ref["Held"]):
@@ -109,10 +111,10 @@ class FastRunner:
 
     def __call__(self, planes: Sequence[Held], scalars: Sequence[float]) -> list[Held]:
         results = [Held(type, spares) for type, spares in self._results]
-        self._bind(*[held.address for held in (*planes, *results)])
+        self._bind(*map(_ADDRESS, planes), *map(_ADDRESS, results))
         for argument, number in zip(self._arguments, scalars, strict=True):
             argument[...] = number
-        before = self._counts[self._tally_at]
+        before = self._counts[self._tally_at] if self._tallied else 0
         try:
             self._run()
         except BaseException:  # an interrupted call is not counted at all
