@@ -7,13 +7,12 @@ image. A background that was computed is left as it is, however fine its pattern
 from __future__ import annotations
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Problem
 
-WIDTHS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0)  # the Gaussians to choose from, as sigmas in bins
+WIDTHS = (4.0, 2.8, 2.0, 1.4, 1.0, 0.7, 0.5)  # the Gaussians to choose from, as sigmas in bins
 SIGNIFICANT = 6  # standard errors, were the terms independent; neighbours' overlap makes it 4
 
 
@@ -37,7 +36,9 @@ def smooth_background(problem: Problem) -> Floats:
         blurred, own_part = _blurred(given, live, width)
         error = np.mean(((blurred - given) ** 2 + noise * (2 * own_part - 1))[live])
         if error < least:
-            best, least = blurred, error
+            best, least = blurred, float(error)
+        elif best is not given:
+            break
     return best
 
 
@@ -57,9 +58,12 @@ def _blurred(values: Floats, live: NDArray[np.bool_], width: float) -> tuple[Flo
     """Each live bin's Gaussian mean over the live bins, and the weight that it has in that mean."""
     reach = int(3 * width + 0.5)
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    sums = np.stack([values * live, live])
-    for axis in range(1, sums.ndim):
-        padded = np.pad(sums, [(reach * (k == axis),) * 2 for k in range(sums.ndim)])
-        sums = sliding_window_view(padded, len(taps), axis) @ taps
-    total, weights = sums[0], np.where(live, sums[1], 1)
-    return np.where(live, total / weights, values), 1 / weights
+
+    def convolved(plane: Floats) -> Floats:
+        for _ in range(2):  # the zeros between the rows keep them apart in one long convolution
+            rows = np.pad(plane, ((0, 0), (reach, reach)))
+            plane = np.convolve(rows.ravel(), taps, "same").reshape(rows.shape)[:, reach:-reach].T
+        return plane
+
+    weights = np.where(live, convolved(live.astype(float)), 1)
+    return np.where(live, convolved(values * live) / weights, values), 1 / weights

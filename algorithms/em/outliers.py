@@ -58,7 +58,8 @@ def wild_counts(counts: Floats) -> Mask:
     high, low = functools.reduce(np.maximum, around), functools.reduce(np.minimum, around)
     wild: Mask = roots > np.maximum(high + SIGNIFICANT * deviation, high * math.sqrt(WILD_HIGH))
     wild |= roots < np.minimum(low - SIGNIFICANT * deviation, low * math.sqrt(WILD_LOW))
-    return wild & (wild.sum() <= 3 + MOST_WILD * wild.size)
+    wild &= wild.sum() <= 3 + MOST_WILD * wild.size
+    return wild
 
 
 def silent_pixels(counts: Floats) -> Mask:
@@ -72,7 +73,8 @@ def silent_pixels(counts: Floats) -> Mask:
     # A body's own outline slopes down to nothing, where a truncated one ends in a cliff.
     silent[: live[0]] &= profile[live[0]] > (1 - UNEVEN) * profile[live[2]]
     silent[live[-1] :] &= profile[live[-1]] > (1 - UNEVEN) * profile[live[-3]]
-    return silent & (profile == 0)
+    silent &= profile == 0
+    return silent
 
 
 def faulty_pixels(geometry: Geometry, net: Floats) -> Mask:
@@ -93,7 +95,8 @@ def faulty_pixels(geometry: Geometry, net: Floats) -> Mask:
     here = np.arange(bins)
     opposite = round(bins - 1 + 2 * geometry.center_offset) - here
     ring = (np.interp(opposite, here, off, 0, 0) * np.sign(off) > abs(off) / 4) & (opposite != here)
-    return faulty & ~ring
+    faulty &= ~ring
+    return faulty
 
 
 def hot_spots(geometry: Geometry, net: Floats) -> Mask:
