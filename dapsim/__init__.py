@@ -20,7 +20,7 @@ from dapsim.dtypes import (
     uint64,
 )
 from dapsim.errors import InputError, MemoryFullError, ProgramError
-from dapsim.language.control import Variable, loop, mask, section, until, variable
+from dapsim.language.control import loop, mask, section, until
 from dapsim.language.functions import (
     clip,
     coordinates,
@@ -35,7 +35,9 @@ from dapsim.language.functions import (
 )
 from dapsim.language.plane import Operand, Plane, where
 from dapsim.language.program import Program, program
+from dapsim.language.variable import Variable, variable
 from dapsim.ledger import Ledger
+from dapsim.library import power as power
 from dapsim.library import random
 from dapsim.library.scans import cumsum
 from dapsim.machine import Machine, Mapping, load_machine

@@ -10,17 +10,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dapsim import costs, dtypes
+from dapsim.count import CountEngine
 from dapsim.dtypes import DType, DTypeSpec, RouteType
-from dapsim.engine import CountEngine, Engine, Runner
+from dapsim.engine import Engine, Runner
 from dapsim.errors import InputError, MemoryFullError
 from dapsim.ir import Graph, Type, Value
 from dapsim.language.plane import Plane
-from dapsim.language.program import Call, Program
+from dapsim.language.program import Call, Program, Traced
 from dapsim.language.rules import checked_shape
 from dapsim.language.trace import active, current, misuse, user_line
 from dapsim.language.tree import Form, form
@@ -30,6 +32,8 @@ from dapsim.routes import control_words
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+MAX_ELEMENTS = 2**30  # in one plane, so that a 32-bit index reaches them all
 
 EngineName = Literal["fast", "bits", "count"]
 
@@ -85,21 +89,42 @@ class Stored(Plane):
     def __bool__(self) -> bool:
         return bool(self.read())
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """On the host, NumPy's functions read the plane."""
+        return function(*map(_on_host, args), **{k: _on_host(v) for k, v in options.items()})
+
+
+def _on_host(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(map(_on_host, item))
+    return item.read() if isinstance(item, Plane) else item
+
 
 @dataclass(slots=True)
-class _Prepared:
-    bill: Bill
-    price: costs.Price
-    results: Form
-    labels: list[_Label]
-    runner: Runner
+class _Book:
+    """A program's part of the ledger. It outlives the program, and then holds only its entries."""
+
+    source: tuple[Bill, Runner] | None
     calls: int = 0
     _billed: tuple[int, tuple[Entry, ...]] = (0, ())
 
     def entries(self) -> tuple[Entry, ...]:
-        if self._billed[0] != self.calls:
-            self._billed = self.calls, self.bill.entries(self.calls, self.runner.tallies.tolist())
+        if self._billed[0] != self.calls and (source := self.source):
+            self._billed = self.calls, source[0].entries(self.calls, source[1].tallies.tolist())
         return self._billed[1]
+
+
+@dataclass(slots=True)
+class _Prepared:
+    traced: Traced
+    price: costs.Price
+    labels: list[_Label]
+    runner: Runner
+    book: _Book
+
+    def __del__(self) -> None:
+        self.book.entries()
+        self.book.source = None
 
 
 class Setup(NamedTuple):
@@ -142,7 +167,8 @@ class Array:
         self.mapping = setup.mapping
         self.engine = setup.engine
         self._engine = self._start_engine(setup.threads)
-        self._prepared: dict[Any, _Prepared] = {}
+        self._prepared: WeakKeyDictionary[Any, dict[Any, _Prepared]] = WeakKeyDictionary()
+        self._books: list[_Book] = []
         self._transfers: Counter[tuple[str, _Label, tuple[str, int]]] = Counter()
         self._held: Counter[str] = Counter()
         self._used = 0
@@ -176,7 +202,7 @@ class Array:
         label = self._label(name or f"the plane loaded at {Path(file).name}:{line}", type)
         self._reserve(label.bits, [(label.name, label.bits)], f"{label.name} ({type})")
         make = data.make
-        handle = self._engine.load(type, lambda: _words(make(), type.dtype).reshape(type.shape))
+        handle = self._engine.load(type, lambda: _shaped(_words(make(), type.dtype), type.shape))
         self._transfers["load", label, place] += 1
         return Stored(self, label, handle)
 
@@ -192,21 +218,29 @@ class Array:
         handles = [plane.handle for plane in call.planes if plane.array is self]
         if len(handles) < len(call.planes):
             raise misuse("these planes are on different arrays: .read() one and .load() it here")
-        prepared = self._prepared.get((program, call.forms)) or self._prepare(program, call)
+        prepared = self._prepared.get(program, {}).get(call.forms)
+        if prepared is None or not prepared.traced.inputs.are_unchanged():
+            prepared = self._prepare(program, call)
         if self._used + prepared.price.working_bits > self._peak.bits:
             self._reserve(prepared.price.working_bits, prepared.price.holders, program.name)
         results = zip(prepared.labels, prepared.runner(handles, call.scalars), strict=True)
-        prepared.calls += 1
-        result: R = prepared.results.fill(lambda _: Stored(self, *next(results)))
+        prepared.book.calls += 1
+        result: R = prepared.traced.results.fill(lambda _: Stored(self, *next(results)))
         return result
 
     def _prepare(self, program: Program[..., Any], call: Call) -> _Prepared:
-        graph, results = program.trace(call, self.machine.edges)
+        traced = program.trace(call, self.machine.edges)
+        graph = traced.graph
         price, bill = _priced(graph, self.machine, self.mapping)
         self._reserve(price.working_bits, price.holders, program.name)
+        types = (value.type for op in graph.walk() for value in (*op.args, *op.results))
+        if self.engine != "count" and any(math.prod(t.extent) > MAX_ELEMENTS for t in types):
+            raise misuse(f"a plane of over {MAX_ELEMENTS:,} elements is too large to simulate")
         labels = [self._label(f"a result of {graph.name}", value.type) for value in graph.results]
-        prepared = _Prepared(bill, price, results, labels, self._engine.prepare(graph))
-        self._prepared[program, call.forms] = prepared
+        runner = self._engine.prepare(graph)
+        self._books.append(_Book((bill, runner)))
+        prepared = _Prepared(traced, price, labels, runner, self._books[-1])
+        self._prepared.setdefault(program, {})[call.forms] = prepared
         return prepared
 
     def _label(self, name: str, type: Type) -> _Label:
@@ -238,9 +272,7 @@ class Array:
     @property
     def ledger(self) -> Ledger:
         """All that the array has done so far."""
-        entries: list[Entry] = []
-        for prepared in self._prepared.values():
-            entries += prepared.entries()
+        entries = [entry for book in self._books for entry in book.entries()]
         moved: Counter[str] = Counter()
         for (direction, label, (file, line)), times in self._transfers.items():
             type = label.form.detail
@@ -257,6 +289,12 @@ class Array:
 def _priced(graph: Graph, machine: Machine, mapping: Mapping) -> tuple[costs.Price, Bill]:
     price = costs.price(graph, machine, mapping)
     return price, Bill(graph, price)
+
+
+def _shaped(words: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    if words.squeeze().shape != tuple(length for length in shape if length > 1):
+        raise misuse(f"this dap.Lazy promised shape {shape}, and made {words.shape}: correct it")
+    return words.reshape(shape)
 
 
 def _words(data: ArrayLike, dtype: DType) -> NDArray[Any]:

@@ -21,6 +21,12 @@ class DType:
     kind: Literal["bool", "int", "uint", "float", "route"]
     bits: int
 
+    def __post_init__(self) -> None:
+        lengths = {"bool": [1], "float": EXPONENT_BITS}.get(self.kind, range(1, 65))
+        known = self.kind in ("bool", "int", "uint", "float") or isinstance(self, RouteType)
+        if not known or self.bits not in lengths:
+            raise _no_such_word(f"{self.kind}{self.bits}")
+
     def __str__(self) -> str:
         return "bool" if self.kind == "bool" else f"{self.kind}{self.bits}"
 
@@ -115,10 +121,12 @@ def dtype(spec: DTypeSpec) -> DType:
         return boolean
     if match := re.fullmatch(r"(int|uint|float)(\d+)", name):
         kind: Any = match[1]
-        bits = int(match[2])
-        if bits in (EXPONENT_BITS if kind == "float" else range(1, 65)):
-            return DType(kind, bits)
-    raise InputError(
+        return DType(kind, int(match[2]))
+    raise _no_such_word(name)
+
+
+def _no_such_word(name: str) -> InputError:
+    return InputError(
         f"a PE cannot hold {name!r}: use bool, int1 to int64, uint1 to uint64, "
         "float16, float24, float32 or float64"
     )

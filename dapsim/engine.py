@@ -1,4 +1,4 @@
-"""What the array asks of an engine, and the engine that only counts."""
+"""What the array asks of an engine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.errors import ProgramError
 from dapsim.ir import Graph, Type
 
 
@@ -35,34 +34,3 @@ class Engine(Protocol):
         """The same words, with no work by the machine."""
 
     def prepare(self, graph: Graph) -> Runner: ...
-
-
-class CountEngine:
-    """Holds no data and compiles nothing, so that only the ledger moves. Planes read as NaN."""
-
-    def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> None:
-        return None
-
-    def read(self, type: Type, handle: None) -> NDArray[Any]:
-        unknown = np.nan if type.dtype.kind == "float" else 0
-        return np.broadcast_to(type.dtype.cast(unknown), type.shape)
-
-    peek = read
-
-    def prepare(self, graph: Graph) -> Runner:
-        for op in graph.tallied:
-            if op.name == "loop":
-                raise ProgramError(
-                    f"{op.place}: this loop's length depends on the data, so its cost does too: "
-                    "give it a fixed count, or run it on the fast engine"
-                )
-        return _Counted(graph)
-
-
-class _Counted:
-    def __init__(self, graph: Graph) -> None:
-        self.tallies = np.full(len(graph.tallied), -1, np.int64)  # masks are unknown
-        self._results = [None] * len(graph.results)
-
-    def __call__(self, planes: Sequence[Any], scalars: Sequence[float]) -> Sequence[Any]:
-        return self._results

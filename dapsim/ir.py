@@ -90,9 +90,9 @@ OPERATIONS = ELEMENTWISE | {
     "update": Signature(WORD, "(a, part, *indices): a with what `index` would give replaced"),
     "loop": Signature(
         WORD,
-        "(count, *carried): runs the body with (int32 counter, *carried) up to count times. The "
-        "body gives the next carried values and then, if attr is true, a bool scalar that ends "
-        "the loop. The results are the last carried values",
+        "(count, *carried): runs the body with (counter, *carried) up to count times, an int32 or "
+        "int64. The body gives the next carried values and then, if attr is true, a bool scalar "
+        "that ends the loop. The results are the last carried values",
     ),
     "activity": Signature(("bool",), "no result and no cost: the simulator tallies a mask"),
 }

@@ -104,6 +104,11 @@ def load_machine(source: str | Path | Machine) -> Machine:
     """A preset by name, or a TOML file. Keys that a file leaves out are as on the DAP 510."""
     if isinstance(source, Machine):
         return source
+    if not isinstance(source, str | Path):
+        raise InputError(
+            f"{source!r} is no machine: give a preset's name or a TOML file or, for another grid, "
+            'dap.Machine("name", rows=8, cols=8)'
+        )
     path = _PRESETS / f"{source}.toml" if source in presets() else Path(source)
     if not path.suffix and not path.is_file():
         raise InputError(f"{unknown('machine', str(source), presets())} (or give a TOML file)")

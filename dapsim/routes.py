@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from dapsim.dtypes import RouteType
 from dapsim.errors import InputError
 
+MAX_OFFSET = 2**22
+
 
 def route(
     low: int, high: int, *, axis: int = 1, cyclic: bool = False, spreading: bool = False
@@ -21,6 +23,8 @@ def route(
     """
     if axis not in (0, 1) or low > high:
         raise InputError(f"a route needs axis 0 or 1 and low <= high, not {axis}, {low}, {high}")
+    if max(-low, high) > MAX_OFFSET:
+        raise InputError(f"a route reaches up to {MAX_OFFSET:,} elements, not {low:,} to {high:,}")
     steps = [1 << bit for bit in range(int(max(high, 0)).bit_length())]
     steps += [-1 << bit for bit in range(int(max(-low, 0)).bit_length())]
     steps.sort(key=abs, reverse=spreading)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dapsim.bits import port
 from dapsim.bits.processor import Processor, Region
-from dapsim.dtypes import RouteType, int32
+from dapsim.dtypes import RouteType
 from dapsim.ir import Graph, Op, Type
 from dapsim.machine import Machine, Mapping
 from dapsim.micro.highways import transferring
@@ -135,7 +135,8 @@ class Execution:
                 yield item
 
     def _loop(self, loop: Loop) -> Iterator[Step]:
-        trips = int(int32.cast(self.processor.number)) if loop.trips is None else loop.trips
+        word = loop.op.args[0].type.dtype
+        trips = int(word.cast(self.processor.number)) if loop.trips is None else loop.trips
         for trip in range(trips):
             self.counts[loop.op] += 1
             self.processor.number = trip

@@ -24,7 +24,7 @@ class Stepper:
 
     def __init__(self, array: Array, program: Program[..., Any], *args: Any, **kwargs: Any):
         call = program.gather(args, kwargs)
-        self._graph, self._results = program.trace(call, array.machine.edges)
+        self._graph, self._results, _ = program.trace(call, array.machine.edges)
         self._engine = BitEngine(array.machine, array.mapping)
         self._processor = self._engine.processor
         planes = [self._engine.load(plane.type, plane.peek) for plane in call.planes]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dapsim import dtypes
-from dapsim.dtypes import DTypeSpec, float32, int32
+from dapsim.dtypes import DTypeSpec, int32
 from dapsim.ir import Type
-from dapsim.language.control import loop, variable
+from dapsim.language.control import loop
 from dapsim.language.plane import Operand, Plane, as_plane, common_dtype, elementwise, emit
 from dapsim.language.rules import checked_shape, common_shape
-from dapsim.language.trace import misuse
+from dapsim.language.trace import current, misuse
+from dapsim.language.variable import variable
 
 
 def sqrt(x: Operand) -> Plane:
@@ -37,9 +38,9 @@ def clip(x: Operand, low: Operand, high: Operand) -> Plane:
     return minimum(maximum(x, low), high)
 
 
-def zeros(shape: Sequence[int], dtype: DTypeSpec = float32) -> Plane:
-    """A scalar, a plane or a stack of zeros."""
-    shape = checked_shape(shape)
+def zeros(shape: Sequence[int], dtype: DTypeSpec | None = None) -> Plane:
+    """A scalar, a plane or a stack of zeros, by default reals."""
+    shape, dtype = checked_shape(shape), dtype or current().real
     if len(shape) == 3:
         return emit("blank", [], Type(dtypes.dtype(dtype), shape))
     return full(shape, 0, dtype)

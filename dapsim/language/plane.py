@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, Literal, NoReturn, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import dtypes
-from dapsim.dtypes import DType, DTypeSpec, RouteType, boolean, float32, int32
+from dapsim.dtypes import DType, DTypeSpec, RouteType, boolean, int8, int32
 from dapsim.ir import COL, DEPTH, ROW, Type, Value
 from dapsim.language import rules
-from dapsim.language.trace import current, misuse
+from dapsim.language.trace import Refusing, Scope, active, current, misuse, user_line, why_stale
 from dapsim.machine import Edge
 
 Edges = Edge | tuple[Edge, Edge]
@@ -22,28 +26,78 @@ _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _POWERS_OF_TWO = {2.0**power for power in range(-14, 15)}  # those that every float type holds
 
 
+_OPERATORS = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "floor_divide": "floordiv",
+    "remainder": "mod",
+    "power": "pow",
+    "bitwise_and": "and_",
+    "bitwise_or": "or_",
+    "bitwise_xor": "xor",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+}
+
+# A weak real takes the type of the planes that it meets. A count is made from masks and ints
+# alone, and a number from ints and loop counters: both widen so as not to wrap.
+Role = Literal["weak", "count", "number"] | None
+
+_ROUTINES: dict[str, Callable[..., Plane]] = {}
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def routine(function: F) -> F:
+    """Let a method of `Plane` call a function of the library, which is written with planes."""
+    _ROUTINES[function.__name__] = function
+    return function
+
+
 def _binary(name: str, swap: bool = False) -> Callable[[Plane, Operand], Plane]:
-    return lambda a, b: elementwise(name, b, a) if swap else elementwise(name, a, b)
+    def apply(a: Plane, b: Operand) -> Plane:
+        if isinstance(b, Selection):
+            return cast(Plane, NotImplemented)
+        operands = (b, a) if swap else (a, b)
+        return _ROUTINES[name](*operands) if name in _ROUTINES else elementwise(name, *operands)
+
+    return apply
 
 
 def _unary(name: str) -> Callable[[Plane], Plane]:
     return lambda a: elementwise(name, a)
 
 
+def _rebinding(operation: Callable[[Any, Any], Plane]) -> Callable[[Plane, Any], Plane]:
+    """`x += y` gives a new plane. NumPy would change the old one, so that is not to be read."""
+
+    def apply(plane: Plane, other: Any) -> Plane:
+        result = operation(plane, other)
+        if plane.shape:
+            plane._replaced_at = user_line()[1]
+        return result
+
+    return apply
+
+
 class Plane:
     """A scalar, a 2-D plane or a stack of planes. Its operators follow NumPy's."""
 
-    __array_ufunc__ = None  # so that `numpy_scalar * plane` reaches __rmul__
-    _bounds: rules.Bounds = (-math.inf, math.inf)
-    _weak = False  # a float from the host, which takes the type of the planes that it meets
-    _counts = False  # made from masks and ints alone
+    bounds: rules.Bounds = (-math.inf, math.inf)  # of its elements, as far as tracing can prove
+    role: Role = None
+    _replaced_at: int | None = None
 
-    def __init__(self, value: Value, bounds: rules.Bounds | None = None, weak: bool = False):
+    def __init__(self, value: Value, bounds: rules.Bounds | None = None, role: Role = None):
         self.type = value.type
         self._value = value
         self._scope = current().scope
-        self._bounds = bounds or (self.dtype.min, self.dtype.max)
-        self._weak = weak
+        self.bounds = bounds or (self.dtype.min, self.dtype.max)
+        self.role = role
 
     @property
     def dtype(self) -> DType:
@@ -59,16 +113,17 @@ class Plane:
     def ir(self) -> Value:
         """This plane in the program being traced."""
         scope = self._scope
+        if self._replaced_at:
+            raise misuse(
+                f"an assignment such as += at line {self._replaced_at} gave another name for this "
+                "plane a new value, and NumPy would have changed this one too: write x = x + ... "
+                "there to keep them apart, or make x = dap.variable(...) to share the change"
+            )
         if scope in current().scopes:
             return self._value
         if scope.kind == "program":
             raise misuse("this plane belongs to another program: return it, and pass it in")
-        why = "is not masked" if scope.kind == "mask" else "does not reach the next trip"
-        raise misuse(
-            f"this plane was made inside the {scope.kind} at line {scope.place.line}, and "
-            f"rebinding a Python name {why}: make x = dap.variable(...) before the {scope.kind}, "
-            "and write x.set(...) or x += ... in it"
-        )
+        raise misuse(why_stale("this plane was made", scope))
 
     def read(self) -> NDArray[Any]:
         """Bring the plane to the host, at the cost of its I/O."""
@@ -78,7 +133,7 @@ class Plane:
         """Look at the plane through the simulator, which costs the machine nothing."""
         raise misuse(
             "a plane has no host value inside a program: use dap.sqrt, dap.log and the like, "
-            "dap.loop(n) for range(n), or return the plane and read it outside"
+            "or return the plane and read it outside"
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -90,7 +145,29 @@ class Plane:
     def __int__(self) -> int:
         return int(self.read().item())
 
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **options: Any) -> Any:
+        name = _OPERATORS.get(function.__name__)
+        if name and method == "__call__" and not options:  # as in `numpy_scalar * plane`
+            common_dtype(args)
+            numbers = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
+            return getattr(operator, name)(*numbers)
+        return self.__array_function__(function, (), args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = function.__name__
+        package = sys.modules["dapsim"]
+        if name in package.__all__ or hasattr(Plane, name):
+            remedy = f"use {'dap' if name in package.__all__ else 'x'}.{name}"
+        else:
+            remedy = "write it with dap's functions, or return the plane and read it outside"
+        raise misuse(f"np.{name} computes on the host, and not in the PEs: {remedy}")
+
     def __index__(self) -> int:
+        if active.get():
+            raise misuse(
+                "this number is known only when the program runs: count to it with dap.loop(n), "
+                'or fix an argument when tracing with @dap.program(fixed=["n"])'
+            )
         return self.read().__index__()
 
     def __bool__(self) -> bool:
@@ -107,6 +184,7 @@ class Plane:
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)
     __rtruediv__ = _binary("div", swap=True)
+    __pow__, __rpow__ = _binary("power"), _binary("power", swap=True)
     __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", swap=True)
     __mod__, __rmod__ = _binary("mod"), _binary("mod", swap=True)
     __and__ = __rand__ = _binary("and")
@@ -115,6 +193,15 @@ class Plane:
     __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
     __le__, __ge__ = _binary("le"), _binary("le", swap=True)
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
+    __iadd__, __isub__ = _rebinding(operator.add), _rebinding(operator.sub)
+    __imul__, __itruediv__ = _rebinding(operator.mul), _rebinding(operator.truediv)
+    __ifloordiv__, __imod__ = _rebinding(operator.floordiv), _rebinding(operator.mod)
+    __iand__, __ior__ = _rebinding(operator.and_), _rebinding(operator.or_)
+    __ixor__, __ipow__ = _rebinding(operator.xor), _rebinding(operator.pow)
+    __ilshift__, __irshift__ = _rebinding(operator.lshift), _rebinding(operator.rshift)
+
+    def __pos__(self) -> Plane:
+        return self.copy()
 
     def __eq__(self, other: Operand) -> Plane:  # type: ignore[override]
         return elementwise("eq", self, other)
@@ -125,22 +212,7 @@ class Plane:
     def __truediv__(self, other: Operand) -> Plane:
         if isinstance(other, int | float) and other in _POWERS_OF_TWO:
             return self * (1 / other)  # exact, and cheaper
-        return elementwise("div", self, other)
-
-    def __pow__(self, exponent: Operand) -> Plane:
-        if isinstance(exponent, int | float):
-            if exponent == 0.5:
-                return elementwise("sqrt", self)
-            if exponent == 0:
-                return constant(1, self.dtype).broadcast(self.shape)
-            if exponent == 1:
-                return self.copy()
-            if exponent == int(exponent):
-                if exponent < 0:
-                    return 1 / self**-exponent
-                root = self ** (exponent // 2)
-                return root * root * self if exponent % 2 else root * root
-        return elementwise("exp", exponent * elementwise("log", self))
+        return _binary("div")(self, other)
 
     def __lshift__(self, places: int) -> Plane:
         return self._bit_shift("shl", places)
@@ -148,10 +220,21 @@ class Plane:
     def __rshift__(self, places: int) -> Plane:
         return self._bit_shift("shr", places)
 
+    def __rlshift__(self, other: int) -> NoReturn:
+        raise misuse("all PEs shift by one fixed int: for 1 << n, write 2 ** n")
+
+    __rrshift__ = __rlshift__
+
     def _bit_shift(self, name: str, places: int) -> Plane:
-        if not isinstance(places, int) or not 0 <= places < self.dtype.bits:
+        if not isinstance(places, int | np.integer) or not 0 <= places < self.dtype.bits:
             raise misuse(f"shift a {self.dtype} by a fixed int from 0 to {self.dtype.bits - 1}")
-        return emit(name, [self], self.type, places)
+        plane, places = self, int(places)
+        if name == "shl" and self.role in ("count", "number"):
+            exact = rules.exact_dtype("mul", [self.bounds, (2**places,) * 2], self.dtype)
+            plane = self.astype(exact)
+        shifted = emit(name, [plane], plane.type, places)
+        shifted.role = self.role
+        return shifted
 
     def __setitem__(self, key: Any, value: Operand) -> None:
         self.set(value)
@@ -161,15 +244,13 @@ class Plane:
 
     def copy(self) -> Plane:
         """The present value, which later writes to a variable leave alone. It costs nothing."""
-        plane = Plane(self.ir(), self._bounds, self._weak)
-        plane._counts = self._counts
-        return plane
+        return Plane(self.ir(), self.bounds, self.role)
 
     def astype(self, dtype: DTypeSpec) -> Plane:
         """Convert. Integers wrap; a float drops its fraction and saturates."""
         target = dtypes.dtype(dtype)
         if target == self.dtype:
-            return Plane(self.ir(), self._bounds)
+            return Plane(self.ir(), self.bounds)
         return emit("convert", [self], Type(target, self.shape))
 
     def broadcast(self, shape: Sequence[int]) -> Plane:
@@ -177,18 +258,23 @@ class Plane:
         shape = rules.checked_shape(shape)
         if rules.common_shape([self.shape, shape]) != shape or len(shape) > max(2, len(self.shape)):
             raise misuse(f"a {self.type} value cannot fill shape {shape}: reduce or resize it")
-        return self if shape == self.shape else emit("broadcast", [self], Type(self.dtype, shape))
+        return self._reshaped("broadcast", shape)
 
     def resize(self, shape: Sequence[int]) -> Plane:
         """Cut, or pad with zeros, at the bottom and right."""
         shape = rules.checked_shape(shape)
         if len(shape) != 2 or not self.shape:
             raise misuse("resize takes a plane to (rows, cols): use .broadcast() on a scalar")
-        return self if shape == self.shape else emit("resize", [self], Type(self.dtype, shape))
+        return self._reshaped("resize", shape)
+
+    def _reshaped(self, name: str, shape: tuple[int, ...]) -> Plane:
+        return self.copy() if shape == self.shape else emit(name, [self], Type(self.dtype, shape))
 
     @property
     def T(self) -> Plane:
-        return emit("transpose", [self], Type(self.dtype, self.shape[::-1])) if self.shape else self
+        if not self.shape:
+            return self.copy()
+        return emit("transpose", [self], Type(self.dtype, self.shape[::-1]))
 
     def neighbor(
         self, rows: int, cols: int, *, edges: Edges | None = None, fill: Operand = 0
@@ -201,8 +287,11 @@ class Plane:
         geometry = edge_pair(edges) if edges else current().edges
         plane = self.copy()
         for axis, offset in enumerate((int(rows), int(cols))):
+            length, cyclic = self.type.extent[axis], geometry[axis] == "cyclic"
+            if abs(offset) > length:  # whole turns change nothing, and past an edge all is fill
+                offset = offset % length if cyclic else length
             if offset:
-                attr = (axis, offset, geometry[axis] == "cyclic")
+                attr = (axis, offset, cyclic)
                 plane = emit("shift", [plane], plane.type, attr)
         if isinstance(fill, Plane) or fill != 0:
             inside = constant(True, boolean).broadcast(self.shape).neighbor(rows, cols, edges=edges)
@@ -241,11 +330,7 @@ class Plane:
 
     def sum(self, axis: int | None = None) -> Plane:
         """Over all, over the rows (axis 0) to one row, or over the columns to one column."""
-        if self.dtype.kind == "float":
-            return self._reduce("add", axis, self.dtype)
-        kind = "int" if self.dtype.kind == "bool" else self.dtype.kind
-        bits = self.dtype.bits + math.prod(self.shape).bit_length()
-        return self._reduce("add", axis, DType(kind, 32 if bits < 32 else 64))
+        return self._reduce("add", axis, rules.sum_dtype(self.dtype, math.prod(self.shape)))
 
     def min(self, axis: int | None = None) -> Plane:
         return self._reduce("and" if self.dtype == boolean else "min", axis, self.dtype)
@@ -273,6 +358,8 @@ class Plane:
 
     def __getitem__(self, key: Any) -> Plane:
         """`stack[k]`, a row `x[i]`, a column `x[:, j]`, a scalar `x[i, j]`, a window `x[a:b]`."""
+        if is_mask(key):
+            return cast(Plane, Selection(self.copy(), key.copy()))
         indices, windows, shape = parse_key(self, key)
         part = self.copy()
         if indices:
@@ -285,6 +372,83 @@ class Plane:
 
 
 Operand = Plane | float
+
+
+class Selection(Refusing):
+    """`x[mask]`. NumPy closes those elements up; here they stay in their PEs, to be computed on
+    one by one and written back under the same mask."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, plane: Plane, mask: Plane) -> None:
+        self._plane, self._mask = plane, mask
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise misuse(
+            "x[mask] can only be computed on and written back under the same mask, as in "
+            "v[mask] += x[mask]: for anything else, use dap.where(mask, x, 0)"
+        )
+
+    def under(self, mask: Plane) -> Plane:
+        if not _alike(self._mask.ir(), mask.ir()):
+            self.refuse()
+        return self._plane
+
+    @staticmethod
+    def _lifted(name: str) -> Callable[..., Selection]:
+        def apply(self: Selection, *others: Any) -> Selection:
+            planes = (o.under(self._mask) if isinstance(o, Selection) else o for o in others)
+            return Selection(getattr(self._plane, name)(*planes), self._mask)
+
+        return apply
+
+    __getattr__ = __getitem__ = __len__ = __bool__ = __eq__ = __hash__ = refuse
+
+
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]:
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Selection, _method, Selection._lifted(_method))
+for _method in ("__neg__", "__abs__", "__invert__", "astype"):
+    setattr(Selection, _method, Selection._lifted(_method))
+
+
+def _alike(a: Value, b: Value) -> bool:
+    """Whether two values are computed in the same way from the same things."""
+    first, second = map(current().producer.get, (a, b))
+    if a is b or not first or not second or first.body or second.body:
+        return a is b
+    outlines = [(op.name, repr(op.attr), op.result.type) for op in (first, second)]
+    return outlines[0] == outlines[1] and all(map(_alike, first.args, second.args))
+
+
+def is_mask(key: Any) -> TypeGuard[Plane]:
+    return isinstance(key, Plane) and key.dtype == boolean
+
+
+@contextmanager
+def switched(condition: Operand) -> Iterator[Scope]:
+    """Switch off the PEs where `condition` fails, besides those that are off already."""
+    trace, on = current(), as_mask(condition)
+    if trace.scope.activity:
+        on = on & Plane(trace.scope.activity.args[0])
+    activity = trace.record("activity", [on.ir()], [])
+    scope = trace.open("mask")
+    scope.activity = activity
+    yield scope
+    trace.close(scope)
 
 
 def edge_pair(edges: Edges) -> tuple[Edge, Edge]:
@@ -303,8 +467,14 @@ def parse_key(plane: Plane, key: Any) -> tuple[dict[int, Plane], dict[int, range
     indices, windows = {}, {}
     for (axis, length), part in zip(lengths.items(), parts, strict=False):
         if not isinstance(part, slice):
+            if length == 1 and len(parts) == 1 and isinstance(part, int) and part not in (0, -1):
+                raise misuse(
+                    f"a {plane.type} value is one row: for its element, write x[0, {part}]"
+                )
             indices[axis] = _index(part, length)
-        elif axis == DEPTH or not (window := range(length)[part]) or window.step != 1:
+        elif axis == DEPTH:
+            raise misuse("a stack is indexed one plane at a time: use dap.stack([s[1], s[2], ...])")
+        elif not (window := range(length)[part]) or window.step != 1:
             raise misuse("a window is a run of rows or columns, such as x[2:10], with no step")
         elif len(window) < length:
             windows[axis] = window
@@ -314,14 +484,18 @@ def parse_key(plane: Plane, key: Any) -> tuple[dict[int, Plane], dict[int, range
 
 
 def _index(index: Any, length: int) -> Plane:
-    if isinstance(index, int | np.integer):
+    if isinstance(index, Refusing):
+        index.refuse()
+    if isinstance(index, int | np.integer) and not isinstance(index, bool):
+        if not -length <= index < length:
+            raise misuse(f"index {index} is out of range: only 0 to {length - 1} exist")
         index = constant(int(index) + length * int(index < 0), int32)
     if not isinstance(index, Plane) or index.shape or not index.dtype.is_integer:
         raise misuse(
             "all PEs use one address, so an index is an int or an integer scalar: "
             "to choose for each PE, use dap.where"
         )
-    low, high = index._bounds
+    low, high = index.bounds
     if low < 0 or high >= length:
         raise misuse(
             f"this index may be anywhere from {low} to {high}, but only 0 to {length - 1} exist: "
@@ -334,65 +508,79 @@ def emit(name: str, args: Sequence[Plane], type: Type, attr: Any = None) -> Plan
     """Record an operation with one result."""
     value = current().record(name, [arg.ir() for arg in args], [type], attr).result
     if type.dtype.is_integer and all(arg.dtype.kind != "float" for arg in args):
-        plane = Plane(value, rules.bounds(name, [arg._bounds for arg in args], type.dtype))
-        plane._counts = name == "shift" and args[0]._counts
-        return plane
-    return Plane(value, weak=name != "convert" and bool(args) and all(a._weak for a in args))
+        bounds = rules.bounds(name, [arg.bounds for arg in args], type.dtype, attr)
+        return Plane(value, bounds, args[0].role if name == "shift" else None)
+    weak = name != "convert" and type.dtype.kind == "float" and bool(args)
+    return Plane(value, role="weak" if weak and all(a.role == "weak" for a in args) else None)
 
 
 def constant(number: float, dtype: DType) -> Plane:
-    if math.isfinite(number) and not dtype.min <= number <= dtype.max:
+    if (math.isfinite(number) or dtype.kind != "float") and not dtype.min <= number <= dtype.max:
         raise misuse(f"{number} does not fit in {dtype}: widen the plane with .astype()")
     number = dtype.cast(number).item()
     value = current().record("const", [], [Type(dtype, ())], number).result
-    return Plane(value, (number, number), weak=dtype.kind == "float")
+    return Plane(value, (number, number), "weak" if dtype.kind == "float" else None)
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
-    firm: list[DType] = []
-    weak: list[DType] = []
     for operand in operands:
-        if isinstance(operand, Plane):
-            (weak if operand._weak else firm).append(operand.dtype)
-        elif isinstance(operand, _NUMBERS):
-            weak.append(rules.number_dtype(operand))
-        else:
+        if isinstance(operand, Refusing):
+            operand.refuse()
+        if not isinstance(operand, (Plane, *_NUMBERS)):
             raise misuse(
                 f"a program computes on planes and numbers, not a {type(operand).__name__}: "
                 "load host data with array.load() and pass it in"
             )
-    return rules.common_dtype(firm, weak)
+    firm = [o for o in operands if isinstance(o, Plane) and o.role != "weak"]
+    weak = [o for o in operands if not isinstance(o, Plane) or o.role == "weak"]
+    strongest = rules.common_dtype([(plane.dtype, plane.bounds) for plane in firm])
+    if strongest.kind == "float":
+        return strongest
+    if any(isinstance(o, Plane | float | np.floating) for o in weak):
+        return current().real
+    numbers = [rules.number_dtype(o) for o in weak if not isinstance(o, Plane)]
+    return strongest if strongest != boolean else reduce(rules.wider, numbers, boolean)
 
 
 def as_plane(operand: Operand, dtype: DType | None = None) -> Plane:
     """A plane of `dtype`, which is by default the operand's own."""
-    own = common_dtype([operand])
+    if isinstance(operand, _NUMBERS):
+        return constant(operand, dtype or common_dtype([operand]))
     if not isinstance(operand, Plane):
-        return constant(operand, dtype or own)
-    return operand.astype(dtype) if dtype and dtype != own else operand
+        common_dtype([operand])
+    return operand.astype(dtype) if dtype and dtype != operand.dtype else operand
+
+
+def as_real(plane: Plane) -> Plane:
+    return plane if plane.dtype.kind == "float" else plane.astype(current().real)
 
 
 def elementwise(name: str, *operands: Operand) -> Plane:
-    dtype, counting = common_dtype(operands), False
+    dtype = common_dtype(operands)
+    role = _exact_role(name, operands, dtype)
     if name in ("div", "sqrt", "log", "exp") and dtype.kind != "float":
-        dtype = float32
-    elif counting := _counts_masks(name, operands):
-        ranges = [o._bounds if isinstance(o, Plane) else (o, o) for o in operands]
-        dtype = rules.counting_dtype(name, ranges)
+        dtype, role = current().real, None
+    elif role:
+        ranges = [o.bounds if isinstance(o, Plane) else (o, o) for o in operands]
+        dtype = rules.exact_dtype(name, ranges, int8 if role == "count" else int32)
     args = [as_plane(operand, dtype) for operand in operands]
     shape = rules.common_shape([arg.shape for arg in args])
-    result = emit(name, args, Type(boolean if name in ("lt", "le", "eq", "ne") else dtype, shape))
-    result._counts = counting
+    compares = name in ("lt", "le", "eq", "ne")
+    result = emit(name, args, Type(boolean if compares else dtype, shape))
+    if role and not compares:
+        result.role = role
     return result
 
 
-def _counts_masks(name: str, operands: Sequence[Operand]) -> bool:
-    """Whether this is arithmetic on masks and ints alone, which picks a type that cannot wrap."""
+def _exact_role(name: str, operands: Sequence[Operand], dtype: DType) -> Role:
+    """Whether this is arithmetic on masks, ints and counters, which picks a type that fits."""
     planes = [operand for operand in operands if isinstance(operand, Plane)]
-    if common_dtype(operands) == boolean:
-        return name not in ("and", "or", "xor", "not", "eq", "ne")
-    exact = all(plane._counts or plane.dtype == boolean for plane in planes)
-    return bool(planes) and exact and common_dtype(operands).is_integer
+    if dtype == boolean:
+        return None if name in ("and", "or", "xor", "not", "eq", "ne") else "count"
+    roles = {"count" if plane.dtype == boolean else plane.role for plane in planes}
+    if not dtype.is_integer or not roles or not roles <= {"count", "number"}:
+        return None
+    return "number" if "number" in roles else "count"
 
 
 def as_mask(condition: Operand) -> Plane:

@@ -11,9 +11,9 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 import numpy as np
 
 from dapsim import dtypes
-from dapsim.dtypes import float32, float64
+from dapsim.dtypes import boolean, float32, float64, int32, int64
 from dapsim.ir import Graph, Type, Value
-from dapsim.language import rules
+from dapsim.language.host import Inputs
 from dapsim.language.plane import Edges, Plane, edge_pair
 from dapsim.language.trace import Trace, active, misuse, tracing
 from dapsim.language.tree import Form, flatten, form
@@ -26,6 +26,7 @@ R = TypeVar("R")
 class Traced(NamedTuple):
     graph: Graph
     results: Form
+    inputs: Inputs
 
 
 @dataclass(slots=True)
@@ -40,11 +41,14 @@ class Call:
 class Program(Generic[P, R]):
     """A per-PE program. Called with loaded planes it runs; called by a program it is inlined."""
 
+    __watched__ = ("function",)
+
     def __init__(self, function: Callable[P, R], edges: Edges | None, fixed: Collection[str]):
         functools.update_wrapper(self, function)
         self.function = function
-        self.name: str = function.__name__
+        self.name: str = getattr(function, "__name__", "program")
         self._edges = edge_pair(edges) if edges else None
+        fixed = [fixed] if isinstance(fixed, str) else fixed
         names = list(inspect.signature(function).parameters)
         if unknown := set(fixed) - set(names):
             raise misuse(f"fixed names {sorted(unknown)}, but the parameters are {names}")
@@ -89,15 +93,20 @@ class Program(Generic[P, R]):
     def trace(self, call: Call, edges: tuple[Edge, Edge]) -> Traced:
         """The IR for this call, on a machine whose default edge geometry is `edges`."""
         key = (call.forms, self._edges or edges)
-        if key not in self._traces:
-            with tracing(Trace(self.name, key[1])) as trace:
-                self._traces[key] = self._record(call, trace)
+        if key not in self._traces or not self._traces[key].inputs.are_unchanged():
+            for real in (float32, float64)[any(p.dtype == float64 for p in call.planes) :]:
+                with tracing(Trace(self.name, key[1], real)) as trace:
+                    graph, results = self._record(call, trace)
+                if not (trace.has_float64 and trace.chose_real):
+                    break
+            fixed = [item for _, form in call.forms for item in form.fixed()]
+            inputs = Inputs([self.function, *fixed], lambda item: isinstance(item, Plane))
+            self._traces[key] = Traced(graph, results, inputs)
         return self._traces[key]
 
-    def _record(self, call: Call, trace: Trace) -> Traced:
+    def _record(self, call: Call, trace: Trace) -> tuple[Graph, Form]:
         params: list[Value] = []
         scalars = iter(range(len(call.scalars)))
-        real = float64 if any(plane.dtype == float64 for plane in call.planes) else float32
 
         def param(type: Type) -> Plane:
             params.append(Value(type))
@@ -106,9 +115,9 @@ class Program(Generic[P, R]):
         def argument(form: Form) -> Any:
             if form.kind is not _Scalar:
                 return form.fill(param)
-            type = Type(form.detail or real, ())
-            op = trace.record("argument", [], [type], next(scalars))
-            return Plane(op.result, weak=form.detail is None)
+            word, bounds, role = form.detail
+            op = trace.record("argument", [], [Type(word or trace.real, ())], next(scalars))
+            return Plane(op.result, bounds, role)
 
         given = {key: argument(form) for key, form in call.forms}
         args = [item for key, item in given.items() if isinstance(key, int)]
@@ -117,24 +126,34 @@ class Program(Generic[P, R]):
         shape = flatten(self.function(*args, **kwargs), planes)
         results = tuple(plane.ir() for plane in planes)
         trace.close(scope := trace.scopes[0])
-        return Traced(Graph(tuple(params), tuple(scope.ops), results, self.name), shape)
+        return Graph(tuple(params), tuple(scope.ops), results, self.name), shape
 
 
 class _Scalar:
-    """The kind of a run-time scalar's form. Its detail is a word type, or None if it is weak."""
+    """The kind of a run-time scalar's form. Its detail is a word type, its bounds and its role."""
 
 
-_WEAK_FLOAT = form(_Scalar, None)
+_REAL = form(_Scalar, (None, None, "weak"))
+_BOOL = form(_Scalar, (boolean, None, None))
+# Knowing roughly how large an int is lets arithmetic on it stay in 32 bits where that is exact.
+_INTS = [
+    (low, high, form(_Scalar, (word, (low, high), "number")))
+    for word, most in ((int32, 2**15), (int32, 2**31), (int64, 2**63))
+    for low, high in ((0, most - 1), (-most, -1))
+]
 
 
 def _scalar_form(number: Any) -> Form:
     if isinstance(number, float):
-        return _WEAK_FLOAT
+        return _REAL
+    if isinstance(number, bool | np.bool_):
+        return _BOOL
     if isinstance(number, np.number):
-        word = dtypes.dtype(number.dtype)
-    elif not (word := rules.number_dtype(number)).min <= number <= word.max:
-        raise misuse(f"{number} does not fit in {word}: pass it as a float")
-    return form(_Scalar, word)
+        return form(_Scalar, (dtypes.dtype(number.dtype), None, None))
+    for low, high, fitting in _INTS:
+        if low <= number <= high:
+            return fitting
+    raise misuse(f"{number} does not fit in int64: pass it as a float")
 
 
 @overload

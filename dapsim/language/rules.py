@@ -6,10 +6,11 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from dapsim.dtypes import DType, boolean, float32, int8, int16, int32, int64
+from dapsim.dtypes import DType, boolean, float32, int8, int16, int32, int64, uint64
 from dapsim.language.trace import misuse
 
 Bounds = tuple[float, float]
@@ -36,11 +37,16 @@ def wider(a: DType, b: DType) -> DType:
     return DType("int", min(64, max(d.bits + (d.kind == "uint") for d in (a, b))))
 
 
-def common_dtype(firm: Sequence[DType], weak: Sequence[DType]) -> DType:
-    """Python numbers are weak: they take the planes' type unless they are of a higher kind."""
-    strongest = reduce(wider, firm, boolean)
-    weakest = reduce(wider, weak, boolean)
-    return weakest if _RANK[weakest.kind] > _RANK[strongest.kind] else strongest
+def common_dtype(planes: Sequence[tuple[DType, Bounds]]) -> DType:
+    """The word type in which planes meet. No integer type holds both uint64 and int64."""
+    word = reduce(wider, [dtype for dtype, _ in planes], boolean)
+    if word != int64 or max(high for _, (_, high) in planes) <= int64.max:
+        return word
+    if min(low for _, (low, _) in planes) < 0:
+        raise misuse(
+            "no word holds both a uint64 and a negative number: give them one type with .astype()"
+        )
+    return uint64
 
 
 def number_dtype(number: float) -> DType:
@@ -62,6 +68,8 @@ def common_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     """A shape as plain ints. One length alone is a row."""
+    if not isinstance(shape, Sequence | np.ndarray):
+        shape = (operator.index(shape),)
     if len(shape) > 3 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
         raise misuse(
             f"{tuple(shape)} is no shape: give (rows, cols) or (depth, rows, cols), "
@@ -70,22 +78,35 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return (1, int(shape[0])) if len(shape) == 1 else tuple(map(int, shape))
 
 
-def counting_dtype(name: str, operands: Sequence[Bounds]) -> DType:
-    """The shortest usual integer type that holds the operands and the exact result."""
+def sum_dtype(word: DType, terms: int) -> DType:
+    if word.kind == "float":
+        return word
+    kind = "int" if word.kind == "bool" else word.kind
+    return DType(kind, 32 if word.bits + terms.bit_length() < 32 else 64)
+
+
+def exact_dtype(name: str, operands: Sequence[Bounds], least: DType) -> DType:
+    """The shortest usual integer type, from `least` up, that holds the operands and the result."""
     result = bounds(name, operands, int64) if name in (*_MONOTONE, "abs") else (0, 0)
     ends = [*result, *itertools.chain(*operands)]
-    fitting = (d for d in (int8, int16, int32) if d.min <= min(ends) and max(ends) <= d.max)
-    return next(fitting, int64)
+    usual = (word for word in (int8, int16, int32) if word.bits >= least.bits)
+    return next((word for word in usual if word.min <= min(ends) and max(ends) <= word.max), int64)
 
 
-def bounds(name: str, operands: Sequence[Bounds], dtype: DType) -> Bounds:
+def bounds(name: str, operands: Sequence[Bounds], dtype: DType, attr: Any = None) -> Bounds:
     """An interval that holds an integer operation's result. It proves indices safe."""
+    if name in ("shl", "shr"):
+        return bounds("mul" if name == "shl" else "floordiv", [*operands, (2**attr,) * 2], dtype)
     if name == "abs":
         ends = [0, *map(abs, operands[0])]
     elif name in _MONOTONE and (name != "floordiv" or operands[1][0] > 0):
         ends = [_MONOTONE[name](*corner) for corner in itertools.product(*operands)]
     elif name == "mod" and operands[1][0] > 0:
         ends = [0, operands[1][1] - 1]
+    elif name == "and" and (masks := [high for low, high in operands if low >= 0]):
+        ends = [0, min(masks)]
+    elif name == "floordiv":
+        ends = [sign * abs(end) for end in operands[0] for sign in (-1, 1)]
     elif name == "shift":
         ends = [0, *operands[0]]
     elif name == "where":

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from types import FrameType
+from typing import Any, Literal, NoReturn
 
+from dapsim.dtypes import DType, float64
 from dapsim.errors import ProgramError
 from dapsim.ir import OPERATIONS, Block, Op, Place, Type, Value
 from dapsim.machine import Edge
 
-_LIBRARY = ("dapsim", "dapsim.language")
+_INTERNAL = ("dapsim", "dapsim.language", "dapsim.library")
+
+
+def is_internal(frame: FrameType) -> bool:
+    names = frame.f_globals
+    return names.get("__package__") in _INTERNAL or names.get("__name__") == "contextlib"
 
 
 def user_line() -> tuple[str, int]:
     """The innermost running line that is not the language's own."""
     frame = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_globals.get("__package__") in _LIBRARY
-        or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while frame.f_back and is_internal(frame):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
@@ -40,13 +44,35 @@ class Scope:
     kind: Literal["program", "loop", "mask"]
     place: Place
     ops: list[Op]  # a mask shares the list of the scope around it
-    variables: list[Any] = field(default_factory=list)
+    cells: list[Any] = field(default_factory=list)  # of the variables that were made in it
     activity: Op | None = None
     until: Value | None = None
 
 
+def why_stale(subject: str, scope: Scope) -> str:
+    kind = scope.kind
+    why = "is not masked" if kind == "mask" else "does not reach the next trip"
+    return (
+        f"{subject} inside the {kind} at line {scope.place.line}, and a change to a Python name or "
+        f"container {why}: make x = dap.variable(...) before the {kind}, and write x.set(...) or "
+        "x += ... in it"
+    )
+
+
+class Refusing:
+    """Something that may not meet a plane, and knows why."""
+
+    def refuse(self) -> NoReturn:
+        raise NotImplementedError
+
+
 class Trace:
-    def __init__(self, name: str, edges: tuple[Edge, Edge]) -> None:
+    def __init__(self, name: str, edges: tuple[Edge, Edge], real: DType) -> None:
+        self.frame: FrameType | None = sys._getframe(1)  # which calls the program
+        self.cleanup = ExitStack()
+        self.producer: dict[Value, Op] = {}
+        self.has_float64 = self.chose_real = False
+        self._real = real
         self.name = name
         self.edges = edges
         self.sections: list[str] = []
@@ -55,6 +81,12 @@ class Trace:
     @property
     def scope(self) -> Scope:
         return self.scopes[-1]
+
+    @property
+    def real(self) -> DType:
+        """The type of a real that no plane gives a type to."""
+        self.chose_real = True
+        return self._real
 
     def place(self) -> Place:
         return Place(*user_line(), "/".join(self.sections) or self.name)
@@ -73,9 +105,16 @@ class Trace:
             raise misuse(f"{name} takes {kinds} planes, not {args[0].type.dtype}: use .astype()")
         if name not in ("index", "update", "loop") and any(len(a.type.shape) > 2 for a in args):
             raise misuse(f"{name} takes planes, not a stack: loop over it and use stack[i]")
+        if name not in ("index", "loop") and any(type.dtype.kind == "route" for type in types):
+            raise misuse(
+                "PEs cannot address each other, so a program cannot make a route: load its "
+                "offsets on the host, with array.load(offsets, dap.route(low, high))"
+            )
+        self.has_float64 |= any(type.dtype == float64 for type in types)
         results = tuple(map(Value, types))
         op = Op(name, tuple(args), results, attr, self.place(), self.scope.activity, body)
         self.scope.ops.append(op)
+        self.producer.update(dict.fromkeys(results, op))
         return op
 
     def open(self, kind: Literal["loop", "mask"]) -> Scope:
@@ -83,12 +122,16 @@ class Trace:
         self.scopes.append(Scope(kind, self.place(), ops, activity=self.scope.activity))
         return self.scope
 
-    def close(self, scope: Scope) -> None:
+    def check_open(self, scope: Scope) -> None:
         if self.scope is not scope:
             raise ProgramError(
-                f"{self.scope.place}: this loop was left by break or return, but its body is "
-                "traced once for all trips: end it with dap.until(condition)"
+                f"{self.scope.place}: this {self.scope.kind} was left by break, return or an "
+                "exception, but its body is traced once for all PEs and trips: end a loop with "
+                "dap.until(condition)"
             )
+
+    def close(self, scope: Scope) -> None:
+        self.check_open(scope)
         self.scopes.pop()
 
 
@@ -109,6 +152,8 @@ def current() -> Trace:
 def tracing(trace: Trace) -> Iterator[Trace]:
     token = active.set(trace)
     try:
-        yield trace
+        with trace.cleanup:
+            yield trace
     finally:
         active.reset(token)
+        trace.frame = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from dapsim.ir import Type
 from dapsim.language.plane import Plane
-from dapsim.language.trace import misuse
+from dapsim.language.trace import Refusing, misuse
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +36,12 @@ class Form:
             object.__setattr__(instance, name, part)
         return instance
 
+    def fixed(self) -> list[Any]:
+        """The objects in it that are neither planes nor containers."""
+        if self.parts is None:
+            return [] if self.kind is Plane else [self.detail]
+        return [item for part in self.parts for item in part.fixed()]
+
 
 form = cache(Form)
 
@@ -45,6 +51,8 @@ def flatten(item: Any, planes: list[Any]) -> Form:
     if isinstance(item, Plane):
         planes.append(item)
         return getattr(item, "form", None) or form(Plane, item.type)
+    if isinstance(item, Refusing):
+        item.refuse()
     if isinstance(item, tuple | list):
         return form(type(item), None, tuple([flatten(part, planes) for part in item]))
     if isinstance(item, dict):

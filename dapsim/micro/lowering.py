@@ -266,7 +266,9 @@ class _Block:
     def loop(self, op: Op, body: Block) -> None:
         shared, count = self.shared, op.args[0]
         if (fixed := shared.graph.constant(count)) is None:
-            self.emit(op, "reduction", highways.reading(32), [self.homes[count]], count)
+            self.emit(
+                op, "reduction", highways.reading(count.type.dtype.bits), [self.homes[count]], count
+            )
         carried = [
             self.inherit(op, result, initial, reads(op).count(initial) == 1)
             for result, initial in zip(op.results, op.args[1:], strict=True)
@@ -274,7 +276,9 @@ class _Block:
         inner, counter = _Block(shared, body, carried), body.params[0]
         if counter in shared.read:
             home = inner.settle(counter, shared.allocate(counter, op))
-            inner.emit(op, "broadcast", highways.announcing(32), [home], counter, True)
+            inner.emit(
+                op, "broadcast", highways.announcing(counter.type.dtype.bits), [home], counter, True
+            )
         inner.lowered()
         shared.clock += 1
         if op.attr:

@@ -233,8 +233,9 @@ class Writer:
                 dap.until(writer.any().all())
 
     def mask(self):
-        with dap.mask(self.any(dap.boolean)):
-            self.inner(self.pick.random(), True)
+        condition, seed = self.any(dap.boolean), self.pick.random()
+        with dap.mask(condition):
+            self.inner(seed, True)
 
 
 def check(case, engine):

@@ -1,0 +1,139 @@
+"""Variables: the planes that can be written, under a mask and from one trip to the next."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dapsim import dtypes
+from dapsim.dtypes import DTypeSpec
+from dapsim.ir import COL, DEPTH, ROW, Value
+from dapsim.language.plane import (
+    Operand,
+    Plane,
+    Selection,
+    as_plane,
+    common_dtype,
+    emit,
+    is_mask,
+    parse_key,
+    switched,
+    where,
+)
+from dapsim.language.trace import Scope, current, misuse
+
+
+@dataclass(eq=False)
+class Cell:
+    """A variable's place in memory."""
+
+    value: Value
+    scope: Scope
+    writes: int = 0
+    handle: Variable | None = None  # the one Python object that stands for it now
+
+    def write(self, value: Value) -> None:
+        self.value = value
+        self.writes += 1
+
+
+def _in_place(operation: Callable[[Any, Any], Plane]) -> Callable[[Variable, Any], Variable]:
+    def update(variable: Variable, other: Any) -> Variable:
+        variable.set(operation(variable, other))
+        return variable
+
+    return update
+
+
+class Variable(Plane):
+    """A plane that can be written: under a mask, and from one trip of a loop to the next."""
+
+    def __init__(self, cell: Cell) -> None:
+        super().__init__(cell.value)
+        self.cell, self._scope, cell.handle = cell, cell.scope, self
+
+    @property
+    def is_usable(self) -> bool:
+        return self.cell.handle is self and self._scope in current().scopes
+
+    def ir(self) -> Value:
+        super().ir()
+        if self.cell.handle is not self:
+            raise misuse(
+                "this variable was swapped with another inside a loop or a mask, so this other "
+                "reference to it may be either: use the names that were swapped, or take .copy()"
+            )
+        return self.cell.value
+
+    @staticmethod
+    def exchanged(successor: Mapping[Cell, Cell]) -> dict[Cell, Variable]:
+        """Give each cell its successor's contents, and a new handle, which retires the old one."""
+        fresh = {cell: Variable(cell) for cell in successor}
+        contents = {cell: fresh[other].copy() for cell, other in successor.items()}
+        for cell, variable in fresh.items():
+            variable.set(contents[cell])
+        return fresh
+
+    def set(self, value: Operand) -> None:
+        """Write every active PE."""
+        self.cell.write(self._merged(value, self.shape, {}).ir())
+
+    def __setitem__(self, key: Any, value: Operand | Selection) -> None:
+        """Write `stack[k]`, a row `x[i]`, a column `x[:, j]`, `x[i, j]`, or `x[mask]`."""
+        if is_mask(key):
+            with switched(key):
+                return self.set(value.under(key) if isinstance(value, Selection) else value)
+        indices, windows, shape = parse_key(self, key)
+        if windows:
+            raise misuse("a window cannot be written: use a mask made from dap.coordinates")
+        if isinstance(value, Selection):
+            value.refuse()
+        if not indices:
+            return self.set(value)
+        part = self._merged(value, shape, indices)
+        self.cell.write(
+            emit("update", [self, part, *indices.values()], self.type, (*indices,)).ir()
+        )
+
+    def _merged(self, value: Operand, shape: tuple[int, ...], indices: dict[int, Plane]) -> Plane:
+        """The new part at `indices`: `value` in the active PEs, and the old words elsewhere."""
+        self.ir()
+        needed = common_dtype([self, value])
+        if needed.kind != self.dtype.kind and not (needed.is_integer and self.dtype.is_integer):
+            raise misuse(
+                f"a {self.dtype} variable would lose part of a {needed} value: "
+                "use .astype(), or give dap.variable a wider dtype"
+            )
+        new = as_plane(value, self.dtype)
+        activity = current().scope.activity
+        if activity is None or activity is self._scope.activity:
+            return new.broadcast(shape)
+        active = Plane(activity.args[0])
+        within = tuple(indices.get(axis, slice(None)) for axis in (ROW, COL))
+        if active.shape and indices.keys() - {DEPTH}:
+            active = active.broadcast(self.type.extent)[within]
+        old = self[(indices[DEPTH], *within) if DEPTH in indices else within] if indices else self
+        return where(active, new, old).broadcast(shape)
+
+    __iadd__ = _in_place(operator.add)
+    __isub__ = _in_place(operator.sub)
+    __imul__ = _in_place(operator.mul)
+    __itruediv__ = _in_place(operator.truediv)
+    __ifloordiv__ = _in_place(operator.floordiv)
+    __imod__ = _in_place(operator.mod)
+    __ipow__ = _in_place(operator.pow)
+    __iand__ = _in_place(operator.and_)
+    __ior__ = _in_place(operator.or_)
+    __ixor__ = _in_place(operator.xor)
+    __ilshift__ = _in_place(operator.lshift)
+    __irshift__ = _in_place(operator.rshift)
+
+
+def variable(initial: Operand, dtype: DTypeSpec | None = None) -> Variable:
+    """A writable plane, scalar or stack that starts as `initial`."""
+    scope = current().scope
+    cell = Cell(as_plane(initial, dtypes.dtype(dtype) if dtype else None).ir(), scope)
+    scope.cells.append(cell)
+    return Variable(cell)
