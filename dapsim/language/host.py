@@ -16,7 +16,7 @@ import sys
 import sysconfig
 import zlib
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
 from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class Holder:
 
     def __init__(self, item: Any, label: str) -> None:
         self.item, self.label = item, label
-        self.entries, self.state = _contents(item)
+        self.entries, self.state = contents(item)
         self.referrers: list[Slot] = []
 
     @property
@@ -71,7 +71,7 @@ class Slot(NamedTuple):
         return holder.label if isinstance(holder.item, CellType) else f"{holder.label}.{self.key}"
 
     def read(self) -> Any:
-        return _contents(self.holder.item)[0].get(self.key, MISSING)
+        return contents(self.holder.item)[0].get(self.key, MISSING)
 
     def write(self, value: Any) -> None:
         item = self.holder.item
@@ -134,7 +134,7 @@ class Snapshot:
         changed: dict[Slot, tuple[Any, Any]] = {}
         altered: list[Holder] = []
         for holder in self.holders.values():
-            entries, state = _contents(holder.item)
+            entries, state = contents(holder.item)
             if state != holder.state or not (holder.has_names or [*entries] == [*holder.entries]):
                 altered.append(holder)
                 continue
@@ -149,49 +149,6 @@ class Snapshot:
                 elif slot.holder not in altered:
                     altered.append(slot.holder)
         return {slot: pair for slot, pair in changed.items() if pair[1] is not MISSING}
-
-
-class Inputs:
-    """The globals and attributes that a function may have read when it was traced."""
-
-    def __init__(self, roots: Sequence[Any], is_data: Callable[[Any], bool]) -> None:
-        everything = Snapshot(roots)
-        snapshot = Snapshot(roots, named := everything.attributes)
-        self._names: list[tuple[Mapping[str, Any], str, Any]] = []
-        self._slots: list[tuple[Any, str, Any]] = []
-        self._wholes: list[tuple[Any, list[Any], Any]] = []
-        for holder in snapshot.holders.values():
-            item = holder.item
-            entries = {key: old for key, old in holder.entries.items() if not is_data(old)}
-            if isinstance(item, Globals):
-                self._names += [(item.namespace, *entry) for entry in entries.items()]
-            elif holder.has_names:
-                shared = {k: v for k, v in vars(type(item)).items() if isinstance(v, PLAIN)}
-                for name, old in (shared | entries).items():
-                    if name in named and not hasattr(old, "__get__") and name != "__class__":
-                        self._slots.append((item, name, old))
-            elif isinstance(item, FunctionType | tuple) or hasattr(item, "__watched__"):
-                continue  # only what it refers to can change
-            elif len(entries) == len(holder.entries):
-                self._wholes.append((item, [*entries.values()], holder.state))
-        everything.release()
-        snapshot.release()
-
-    def are_unchanged(self) -> bool:
-        """This runs before each call, so the usual cases take one comparison each."""
-        for namespace, name, old in self._names:
-            if (new := namespace.get(name, MISSING)) is not old and not same(old, new):
-                return False
-        for item, name, old in self._slots:
-            if (new := getattr(item, name, MISSING)) is not old and not same(old, new):
-                return False
-        for item, values, old in self._wholes:
-            entries, state = _contents(item)
-            if state != old or len(entries) != len(values):
-                return False
-            if not all(map(same, entries.values(), values)):
-                return False
-        return True
 
 
 def same(a: Any, b: Any) -> bool:
@@ -225,7 +182,7 @@ def _is_users(module: str | None) -> bool:
     return module == "__main__" or not installed
 
 
-def _contents(item: Any) -> tuple[Mapping[Any, Any], Any]:
+def contents(item: Any) -> tuple[Mapping[Any, Any], Any]:
     """What an object refers to and, unless those entries can be written, the rest of its state."""
     if isinstance(item, FrameType):
         return dict(item.f_locals), None

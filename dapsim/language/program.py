@@ -13,7 +13,7 @@ import numpy as np
 from dapsim import dtypes
 from dapsim.dtypes import boolean, float32, float64, int32, int64
 from dapsim.ir import Graph, Type, Value
-from dapsim.language.host import Inputs
+from dapsim.language.inputs import Inputs
 from dapsim.language.plane import Edges, Plane, edge_pair
 from dapsim.language.trace import Trace, active, misuse, tracing
 from dapsim.language.tree import Form, flatten, form
@@ -100,7 +100,7 @@ class Program(Generic[P, R]):
                 if not (trace.has_float64 and trace.chose_real):
                     break
             fixed = [item for _, form in call.forms for item in form.fixed()]
-            inputs = Inputs([self.function, *fixed], lambda item: isinstance(item, Plane))
+            inputs = Inputs([self.function, *fixed])
             self._traces[key] = Traced(graph, results, inputs)
         return self._traces[key]
 

@@ -228,6 +228,24 @@ def test_a_changed_global_or_attribute_is_seen_by_the_next_call(monkeypatch):
     assert array.ledger.cycles == array.executed_cycles
 
 
+def test_attributes_that_a_program_never_reads_cause_no_new_trace(capsys):
+    class Simulation:
+        gain, time = 2, 0
+
+        @dap.program
+        def step(self, x):
+            print("traced")
+            return x * self.gain
+
+        def run(self, x):
+            self.x = x
+            for self.time in range(3):
+                self.x = self.step(self.x)
+
+    Simulation().run(dap.Array(engine="count").load(X))
+    assert capsys.readouterr().out == "traced\n"
+
+
 def test_a_dropped_program_is_freed_and_stays_in_the_ledger():
     array, program = dap.Array(engine="bits"), dap.program(lambda x: x * x)
     program(array.load(X))
