@@ -149,7 +149,7 @@ class Plan:
                 if first and value in sums:
                     own[number] = self._zeros(value.type)
                     sums[value].append(own[number])
-            self._trips(op, own, first, self._constant(_COUNTER, stop))
+            self._trips(op, own, first, self._constant(op.args[0].type, stop))
 
         carried = self._enter(loops, dying)
         for op in loops:
@@ -190,7 +190,8 @@ class Plan:
         self._home.update(zip(body.params, [counter, *slots], strict=True))
         outer, self._carried = self._carried, self._carried | set(slots)
         self._emit(runner.START, counter, first)
-        top, test = len(self.code), self._emit(runner.TEST, counter, limit)
+        bits = op.args[0].type.dtype.bits
+        top, test = len(self.code), self._emit(runner.TEST, counter, limit, 0, bits)
         if self._graph.trips(op) is None:
             self._tally(op, self._constant(_COUNTER, 1))
         owned = self._block(body, set(carried))

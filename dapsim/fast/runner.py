@@ -29,8 +29,8 @@ from dapsim.fast.layout import LINE, Buffer
     COPY,  # to slot, from slot, bytes
     ZERO,  # slot, bytes
     SWAP,  # slot, slot
-    START,  # counter slot, first value
-    TEST,  # counter slot, limit slot, row to go to when the limit is reached
+    START,  # counter slot, first value; a counter has 64 bits, and an int32 is its low half
+    TEST,  # counter slot, limit slot, row to go to when the limit is reached, bits of the limit
     LEAVE,  # bool slot, row to go to when it is true
     NEXT,  # counter slot, row of the loop's TEST
     TALLY,  # slot of the int64 total, int32 slot to add
@@ -68,13 +68,14 @@ def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
         elif instruction == SWAP:
             slots[a], slots[b] = slots[b], slots[a]
         elif instruction == START:
-            raw.counter(slots[a])[0] = b
+            raw.words(slots[a])[0] = b
         elif instruction == TEST:
-            row = row if raw.counter(slots[a])[0] < raw.counter(slots[b])[0] else c
+            limit = raw.words(slots[b])[0] if code[4] == 64 else raw.counter(slots[b])[0]
+            row = row if raw.words(slots[a])[0] < limit else c
         elif instruction == LEAVE:
             row = b if raw.flag(slots[a])[0] else row
         elif instruction == NEXT:
-            raw.counter(slots[a])[0] += 1
+            raw.words(slots[a])[0] += 1
             row = b
         else:
             raw.words(slots[a])[0] += raw.counter(slots[b])[0]
