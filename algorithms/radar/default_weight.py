@@ -5,19 +5,30 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+import dapsim as dap
 from dapsim.algorithms.problem import Floats
-from dapsim.algorithms.result import Result
+from dapsim.algorithms.radar.estimator import Estimator
+from dapsim.algorithms.radar.intensity import without_zeros
+from dapsim.algorithms.radar_problem import CONTRAST, DIVERGENCE, Chip
+from dapsim.algorithms.solve import all_or_nothing
 from dapsim.algorithms.speckle import FAINTEST, Speckle
 
+SEARCH = "weight search"  # its section of the ledger
+TRIAL_TOLERANCE = 5e-4  # enough to rank weights by
 PATCH = 80  # pixels on a side
 PATCHES = 16
 _ENOUGH = 2**14  # pixels
 _NUDGE = 0.2  # standard deviations: enough to feel the jumps that a non-convex penalty makes
+# Stein's term is multiplied by the truth over the estimate. That is unknown, but on simulated
+# scenes it averages a little under 1, except where the estimate follows speckle into a dark hole.
+_TRUTH_OVER_ESTIMATE = 0.95
 
-Solve = Callable[[Floats, float, int | None], Result]  # intensities, weight, iterations
+# The weights to choose from, for intensities in units of their median.
+_WEIGHTS = {CONTRAST: 2 ** (np.arange(-18, 16) / 3), DIVERGENCE: 2 ** (np.arange(-40, 21) / 2)}
 
 
 def sample(z: Floats) -> Floats:
@@ -43,30 +54,63 @@ def _side_by_side(images: list[Floats]) -> Floats:
     return np.hstack([np.pad(z, ((0, 0), (0, 1)), constant_values=np.nan) for z in images])
 
 
-def least_risk(
-    z: Floats, noise_floor: float, speckle: Speckle, solve: Solve, ladder: Floats, first: float
-) -> float:
-    """Walk a ladder of weights from the rung nearest `first`, for as long as the risk falls.
+@all_or_nothing()
+def default_weight(z: Floats, speckle: Speckle, estimator: Estimator) -> float:
+    """The weight with the least risk: the negative log-likelihood of new speckle on the same scene.
 
-    The risk is the negative log-likelihood of new speckle over the same scene. That is the old
-    speckle's, plus the degree to which the estimate follows its own noise (Stein's lemma). Solving
-    again with the data nudged by noise of the speckle's correlation measures that degree.
+    That is the old speckle's, plus the degree to which the estimate follows its own noise (Stein's
+    lemma). Solving again, with the data nudged by noise of the speckle's correlation, measures it.
     """
+    solvers, method = replace(estimator.solvers, check=False), estimator.method
+    if solvers.booked and solvers.booked.engine == "count":
+        raise dap.InputError("with no data, no weight can be chosen: give one")
+    z = without_zeros(z)
     if z.size < _ENOUGH:  # copies with their own noise steady a small image's estimate
         z = _side_by_side([z] * min(-(-_ENOUGH // z.size), PATCHES))
     noise = speckle.correlate(np.random.default_rng(0).choice([-1.0, 1.0], z.shape))
     noise /= speckle.looks**0.5
     nudged = z * np.exp(_NUDGE * noise)
+    surroundings = Chip(z, 0).geometric_mean(1.5 / (1 - max(speckle.correlation)) ** 0.5)
+
+    def fitted(data: Floats, weight: float, iterations: int | None) -> tuple[Floats, int]:
+        rough = replace(method, weight=weight, iterations=iterations, tolerance=TRIAL_TOLERANCE)
+        trial = replace(estimator, solvers=solvers, method=rough)
+        result = trial.solve(data)
+        mean = np.maximum(trial.scene(result.image) + trial.noise_floor, FAINTEST)
+        return mean, result.iterations
+
+    def risk(weight: float) -> float:
+        mean, iterations = fitted(z, weight, None)
+        other, _ = fitted(nudged, weight, iterations)
+        following = noise * np.log(other / mean) / _NUDGE
+        holes = np.clip(surroundings / mean - 2, 0, 10) * np.maximum(following, 0)
+        return float(np.nanmean(np.log(mean) + z / mean + _TRUTH_OVER_ESTIMATE * following + holes))
+
+    first = (2 + sum(speckle.correlation)) / speckle.looks**0.5  # near the best for most scenes
+    return _least(risk, _WEIGHTS[method.roughness or CONTRAST], first)
+
+
+def _least(function: Callable[[float], float], weights: Floats, first: float) -> float:
+    """Go downhill from `first`, two weights at a time, until neither neighbour is lower."""
 
     @functools.cache
-    def risk(rung: int) -> float:
-        result = solve(z, ladder[rung], None)
-        moved = solve(nudged, ladder[rung], result.iterations)
-        mean, other = (np.maximum(r.image + noise_floor, FAINTEST) for r in (result, moved))
-        return float(np.nanmean(np.log(mean) + z / mean + noise * np.log(other / mean) / _NUDGE))
+    def at(k: int) -> float:
+        return function(float(weights[k])) if 0 <= k < len(weights) else np.inf
 
-    rung, best = -1, int(np.argmin(abs(np.log(ladder / first))))
-    while rung != best:  # looking two rungs each way steps over bumps
-        rung = best
-        best = min(range(max(rung - 2, 0), min(rung + 3, len(ladder))), key=risk)
-    return float(ladder[best])
+    k = int(np.argmin(abs(np.log(weights / first))))
+    while step := next((step for step in (-1, 1) if at(k + step) < at(k)), 0):
+        k += step
+        while at(k + 2 * step) < at(k):
+            k += 2 * step
+    below, above = at(k - 1) - at(k), at(k + 1) - at(k)
+    if not 0 < below + above < np.inf:
+        return float(weights[k])
+    # A parabola's lowest point, rounded so that the data's last digits cannot move it.
+    shift = round(2 * (below - above) / (below + above)) / 4
+    return float(f"{weights[k] * (weights[1] / weights[0]) ** shift:.3g}")
+
+
+def with_search(solve: dap.Ledger, search: dap.Ledger) -> dap.Ledger:
+    """One ledger, in which all the trials of the search are booked to a section of their own."""
+    moved = (e._replace(account=e.account._replace(section=SEARCH)) for e in search.entries)
+    return solve + replace(search, postings=tuple(moved))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,39 +14,53 @@ import dapsim as dap
 from dapsim.algorithms.method import Boundary, Iterations, Method, Precision, SolverName, Weight
 from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.radar import tiles
-from dapsim.algorithms.radar.default_weight import least_risk, sample
-from dapsim.algorithms.radar.updates import ArrayChip
-from dapsim.algorithms.radar_problem import CONTRAST, DIVERGENCE, RADAR_PENALTIES, Chip
+from dapsim.algorithms.radar.default_weight import SEARCH, default_weight, sample, with_search
+from dapsim.algorithms.radar.estimator import Estimator
+from dapsim.algorithms.radar.intensity import kind_of, subtracted_noise, to_intensity, typical
+from dapsim.algorithms.radar.speckle_fit import MAX_LOOKS, measure_speckle
+from dapsim.algorithms.radar_problem import CONTRAST, DIVERGENCE, RADAR_PENALTIES
 from dapsim.algorithms.result import Result
-from dapsim.algorithms.solve import Callback, Solver, Solvers, all_or_nothing
-from dapsim.algorithms.speckle import (
-    FAINTEST,
-    Speckle,
-    kind_of,
-    measure_speckle,
-    to_intensity,
-    typical,
-)
+from dapsim.algorithms.solve import Callback, Solvers
+from dapsim.algorithms.speckle import FAINTEST, Speckle
 from dapsim.errors import InputError
 from dapsim.settings import unknown
 
 TOLERANCE = 2e-4
-TRIAL_TOLERANCE = 5e-4  # enough to rank weights by
 MAX_WEIGHT = 1e12  # for intensities in units of their median
-
-# The weights that the default tries, in the same units.
-_LADDERS = {CONTRAST: 2 ** (np.arange(-18, 16) / 3), DIVERGENCE: 2 ** (np.arange(-40, 21) / 2)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Denoised(Result):
-    """Its image is linear intensity less the noise floor, with NaN where there were no data."""
+    """Its image is linear intensity less the noise floor, with NaN where there were no data.
+
+    The iterations, and their objective, are those of the first pass.
+    """
 
     intensity: Floats  # the data, as they were read
     kind: str
     noise_floor: float
+    subtracted_noise: float  # what the data's negative values show to have been subtracted
+    keep_intensity: bool  # whether there was a second pass
     speckle: Speckle | None  # measured only to choose a weight
-    mean_ratio: float  # of the data to image + noise_floor: 1 if there is no bias
+    mean_ratio: float  # the mean of the data over the estimate, both with their noise
+    intensity_kept: float  # the estimate's total over the data's, both with their noise
+
+    @property
+    def search_cycles(self) -> int | None:
+        """The part of the ledger that went on choosing the weight."""
+        return self.ledger.by_section.get(SEARCH) if self.ledger else None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        facts, search = super().facts, None
+        if self.ledger and (cycles := self.search_cycles):
+            search = f"{cycles:,} cycles, which is {cycles / self.ledger.cycles:.0%} of the total"
+        notes = facts.pop("notes")
+        return facts | {
+            "intensity kept": f"{self.intensity_kept:.1%} of the data's total",
+            SEARCH: search,
+            "notes": notes,
+        }
 
 
 def denoise(
@@ -54,9 +68,11 @@ def denoise(
     *,
     kind: str | None = None,
     no_data: float | None = None,
+    looks: float | None = None,
     noise_floor: float = 0.0,
     penalty: str | None = None,
     weight: Weight = None,
+    keep_intensity: bool | None = None,
     boundary: Boundary = Method.boundary,
     iterations: Iterations = None,
     tolerance: float = TOLERANCE,
@@ -69,8 +85,12 @@ def denoise(
     """Maximise `-sum(log(x + N0) + z / (x + N0)) - weight * penalty` over the scene x.
 
     `kind` and `no_data` say how to read the image: see `to_intensity`. N0 is `noise_floor`, a
-    linear intensity. `penalty` is "contrast", which is unbiased, or the paper's "divergence".
+    linear intensity. `penalty` is "contrast" or the paper's "divergence". The default weight
+    depends on the speckle's equivalent number of `looks`, which is measured unless it is given.
     Without `iterations`, it runs until x + N0 changes by under `tolerance` an iteration (rms).
+
+    Both penalties dim bright areas. After the contrast penalty a second, linear pass restores
+    their intensity, unless `keep_intensity` is False.
     """
     if (name := penalty or CONTRAST.name) not in RADAR_PENALTIES:
         raise InputError(unknown("radar penalty", str(name), RADAR_PENALTIES))
@@ -83,49 +103,89 @@ def denoise(
         tolerance=tolerance,
         precision=precision,
     )
+    keeps = method.penalty is CONTRAST if keep_intensity is None else bool(keep_intensity)
+    _check_options(method, looks, keeps)
     z = to_intensity(image, kind, no_data)
-    unit = typical(z)
+    unit, added = typical(z), subtracted_noise(z)
     weight_unit = 1 / unit if method.penalty is DIVERGENCE else 1.0
     _check(z, noise_floor, method, weight_unit)
+    estimator = Estimator(solvers, method, (noise_floor + added) / unit, keeps)
     before = solvers.booked and solvers.booked.ledger
 
-    notes = [] if penalty else ["penalty contrast: it keeps bright targets and leaves no bias"]
+    notes = [] if penalty else ["penalty contrast: it keeps edges and bright targets"]
+    if added:
+        notes.append(
+            f"{np.count_nonzero(z < 0):,} values are negative, as after subtracting noise: "
+            f"{added:.3g} was added to the data, and taken from the estimate"
+        )
     speckle = None
     if method.weight is None:
-        patches = sample(z) / unit
-        speckle = measure_speckle(patches)
-        scaled = _default_weight(patches, noise_floor / unit, speckle, method, solvers)
+        patches = (sample(z) + added) / unit
+        speckle = measure_speckle(patches, looks and float(looks))
+        scaled = default_weight(patches, speckle, estimator)
         method = replace(method, weight=scaled * weight_unit)
         notes.append(f"weight {method.weight:.3g}: the least estimated risk, for {speckle}")
-        if not kind and speckle.looks > 2.5 and not np.iscomplexobj(image):
+        if speckle.looks > 2.5 and not (kind or looks or added or np.iscomplexobj(image)):
             notes.append(
                 "the values were taken as intensity, yet are smoother than single-look speckle: "
                 "if they are amplitudes or decibels, say so with --kind"
             )
     else:
         scaled = method.weight / weight_unit
-    solve = partial(_solve, solvers, replace(method, weight=scaled), noise_floor / unit)
-    result = tiles.by_tiles(z, unit, solve, callback)
+        if looks:
+            notes.append("the number of looks was not used: it serves only to choose a weight")
+    searched = solvers.booked and solvers.booked.ledger
+    estimator = replace(estimator, method=replace(method, weight=scaled))
+    result = tiles.by_tiles(
+        z,
+        lambda tile, relay: estimator.solve((tile + added) / unit, relay),
+        lambda solved: estimator.scene(solved) * unit,
+        callback,
+    )
 
     if (count := len(tiles.cover(z.shape))) > 1:
         notes.append(f"solved in {count} tiles that overlap by {2 * tiles.MARGIN} pixels")
     if result.stop_reason == "converged":
         notes.append(f"converged: an iteration moved the image by under {100 * tolerance:g}% (rms)")
-    ledger = solvers.booked.ledger - before if solvers.booked and before else None
+    ledger = None
+    if solvers.booked and before and searched:
+        ledger = with_search(solvers.booked.ledger - searched, searched - before)
+    mean_ratio, kept = _balance(z, added, result.image, max(noise_floor + added, unit * FAINTEST))
     return Denoised(
         **vars(replace(result, method=replace(method, notes=tuple(notes)), ledger=ledger)),
         intensity=z,
         kind=kind_of(image, kind),
         noise_floor=float(noise_floor),
+        subtracted_noise=added,
+        keep_intensity=keeps,
         speckle=speckle,
-        mean_ratio=_mean_ratio(z, result.image, max(noise_floor, unit * FAINTEST)),
+        mean_ratio=mean_ratio,
+        intensity_kept=kept,
     )
 
 
-def _mean_ratio(z: Floats, image: Image, floor: float) -> float:
-    ratio = image + floor
-    np.divide(z, ratio, out=ratio)  # in place: an image may fill much of the host's memory
-    return float(np.mean(ratio, where=~np.isnan(ratio)))
+def _balance(z: Floats, added: float, image: Image, floor: float) -> tuple[float, float]:
+    """The mean of the data over the estimate, and the estimate's total over the data's."""
+    mean, data = image + floor, z + added if added else z
+    solved = ~np.isnan(mean)
+    if not solved.any():  # the engine that only counts cycles
+        return math.nan, math.nan
+    kept = np.sum(mean, where=solved) / max(np.sum(data, where=solved), floor)
+    ratio = np.divide(data, mean, out=mean)  # in place: an image may fill much of the host's memory
+    return float(np.mean(ratio, where=solved)), float(kept)
+
+
+def _check_options(method: Method, looks: float | None, keep_intensity: bool) -> None:
+    if looks is not None and not (isinstance(looks, Real) and 1 <= looks <= MAX_LOOKS):
+        raise InputError(
+            f"the equivalent number of looks is from 1 to {MAX_LOOKS:,.0f}, not {looks!r}: "
+            "leave it out to have it measured"
+        )
+    if keep_intensity and method.penalty is not CONTRAST:
+        raise InputError(
+            "the pass that keeps the intensity follows the contrast penalty only: "
+            "drop --keep-intensity, or use that penalty"
+        )
 
 
 def _check(z: Floats, noise_floor: float, method: Method, weight_unit: float) -> None:
@@ -153,39 +213,3 @@ def _check(z: Floats, noise_floor: float, method: Method, weight_unit: float) ->
             f"a periodic boundary needs the image in one piece of at most {tiles.SIDE} "
             "pixels a side: use the free boundary"
         )
-
-
-def _solve(
-    solvers: Solvers,
-    method: Method,
-    noise_floor: float,
-    z: Floats,
-    callback: Callback | None = None,
-) -> Result:
-    """One chip, in units of the image's median."""
-    chip = Chip(z, noise_floor)
-    if not method.weight:  # the penalty is then no matter, and this one's update is exact
-        method = replace(method, penalty=CONTRAST)
-
-    def in_reference() -> Solver:
-        from dapsim.algorithms.reference.radar import ReferenceChip  # scipy is slow to import
-
-        return ReferenceChip(chip, method)
-
-    plan = solvers.until_still(method)
-    return solvers.run(partial(ArrayChip, chip, method), in_reference, method, plan, callback)
-
-
-@all_or_nothing()
-def _default_weight(
-    z: Floats, noise_floor: float, speckle: Speckle, method: Method, solvers: Solvers
-) -> float:
-    if solvers.booked and solvers.booked.engine == "count":
-        raise InputError("with no data, no weight can be chosen: give one")
-
-    def trial(z: Floats, weight: float, iterations: int | None) -> Result:
-        rough = replace(method, weight=weight, iterations=iterations, tolerance=TRIAL_TOLERANCE)
-        return _solve(replace(solvers, check=False), rough, noise_floor, z)
-
-    first = (2 + sum(speckle.correlation)) / speckle.looks**0.5  # near the best for most scenes
-    return least_risk(z, noise_floor, speckle, trial, _LADDERS[method.roughness or CONTRAST], first)

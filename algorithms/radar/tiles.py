@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.result import Result, side_by_side
 from dapsim.algorithms.solve import Callback, Step, interruption
 
@@ -41,9 +41,15 @@ def cover(shape: tuple[int, ...]) -> list[Tile]:
 
 
 def by_tiles(
-    z: Floats, unit: float, solve: Callable[[Floats, Callback], Result], callback: Callback | None
+    z: Floats,
+    solve: Callable[[Floats, Callback], Result],
+    scene: Callable[[Image], Image],
+    callback: Callback | None,
 ) -> Result:
-    """Solve each tile of z / unit in turn. After an early stop, those not reached are NaN."""
+    """Solve each tile in turn. After an early stop, those not reached are NaN.
+
+    `scene` turns a solver's image into the user's.
+    """
     image = np.full(z.shape, np.nan)
     results: list[Result] = []
     done = itertools.count(1)
@@ -51,7 +57,7 @@ def by_tiles(
     def relay(tile: Tile, step: Step) -> object:
         def latest() -> Floats:
             shown = image.copy()
-            shown[tile.own] = step.image()[tile.within] * unit
+            shown[tile.own] = scene(step.image()[tile.within])
             return shown
 
         return callback and callback(Step(next(done), step.objective, latest))
@@ -60,8 +66,8 @@ def by_tiles(
         for tile in cover(z.shape):
             if np.isnan(z[tile.own]).all():
                 continue
-            result = solve(z[tile.window] / unit, partial(relay, tile))
-            image[tile.own] = result.image[tile.within] * unit
+            result = solve(z[tile.window], partial(relay, tile))
+            image[tile.own] = scene(result.image[tile.within])
             results.append(replace(result, image=image))
             if result.stop_reason in ("callback", "interrupted"):
                 break

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 import dapsim as dap
 from dapsim.algorithms.problem import Floats, nonnegative
 from dapsim.algorithms.radar.denoise import denoise
+from dapsim.algorithms.radar.intensity import subtracted_noise, to_intensity, typical
 from dapsim.algorithms.radar_problem import DIVERGENCE
 from dapsim.algorithms.reference.roughness import Roughness
 from dapsim.algorithms.solve import all_or_nothing
-from dapsim.algorithms.speckle import FAINTEST, typical
+from dapsim.algorithms.speckle import FAINTEST
 
 
 class Curve(NamedTuple):
@@ -37,20 +38,26 @@ class Curve(NamedTuple):
 
 @all_or_nothing()
 def tradeoff(image: ArrayLike, weights: ArrayLike, **options: Any) -> Curve:
-    """Solve at each weight, with any other `options` of `denoise`."""
-    ladder = np.unique(nonnegative("the weights", weights))
-    if len(ladder) < 2:
+    """Solve at each weight, with any other `options` of `denoise`.
+
+    The curve is that of the penalised optimum, so there is no second pass.
+    """
+    rising = np.unique(nonnegative("the weights", weights))
+    if len(rising) < 2:
         raise dap.InputError("a trade-off curve needs two or more different weights")
-    options = {"tolerance": 1e-5} | options
-    options["array"] = options.get("array") or dap.Array()
+    z = to_intensity(image, options.pop("kind", None), options.pop("no_data", None))
+    added = subtracted_noise(z)
+    z += added
+    floor = options.get("noise_floor", 0.0) + added
     if options.get("penalty") != DIVERGENCE.name:  # the contrast penalty acts on x + N0
-        options["noise_floor"] = 0.0
+        floor = 0.0
+    options = {"tolerance": 1e-5} | options
+    options |= {"noise_floor": floor, "no_data": np.nan, "keep_intensity": False}
+    options["array"] = options.get("array") or dap.Array()
     points = []
-    for weight in ladder:
-        result = denoise(image, weight=weight, **options)
-        z, valid = result.intensity, ~np.isnan(result.image)
-        x = np.maximum(result.image, FAINTEST * typical(z))
-        mean = x + result.noise_floor
+    for weight in rising:
+        result = denoise(z, weight=weight, **options)
+        valid, x = ~np.isnan(result.image), np.maximum(result.image, FAINTEST * typical(z))
         roughness = Roughness(z.shape, result.method, valid).roughness(x)
-        points.append((-np.sum(np.log(mean) + z / mean, where=valid), roughness))
-    return Curve(ladder, *np.transpose(points))
+        points.append((-np.sum(np.log(x + floor) + z / (x + floor), where=valid), roughness))
+    return Curve(rising, *np.transpose(points))

@@ -56,13 +56,13 @@ def divergence_iteration(z: dap.Plane, prior: Roughness, floor: dap.Plane, x: da
 
     def update(x: dap.Plane) -> dap.Plane:
         logs, inverse = dap.log(x), 1 / (x + floor)
-        share, ratio = x * inverse, z * inverse
+        signal, ratio = x * inverse, z * inverse
         own, others = prior.stiffness * x, prior.weight * around(x)
-        slope = share * (ratio - 1) + others - own * (1 + logs) + prior.weight * x * around(logs)
-        bend = share * share * ratio
+        slope = signal * (ratio - 1) + others - own * (1 + logs) + prior.weight * x * around(logs)
+        bend = signal * signal * ratio
         give = 1 / (2 * bend + own + others)
         newton = abs(slope) * give
-        step = newton / (0.5 + dap.sqrt(0.25 + newton * (share * bend * give)))
+        step = newton / (0.5 + dap.sqrt(0.25 + newton * (signal * bend * give)))
         factor = 1 + (1 + OVERSHOOT) * step
         return dap.maximum(dap.where(slope > 0, x * factor, x / factor), FAINTEST)
 
@@ -94,10 +94,9 @@ class ArrayChip:
         self._x = array.load(chip.start, word, "estimate")
         if method.penalty is CONTRAST:
             self._iteration = contrast_iteration.bind(z, prior)
-            self._included_floor = chip.noise_floor
         else:
             floor = array.load(chip.noise_floor, word, "noise floor")
-            self._iteration, self._included_floor = divergence_iteration.bind(z, prior, floor), 0.0
+            self._iteration = divergence_iteration.bind(z, prior, floor)
         self.change = np.inf
 
     def step(self, *controls: Any) -> float:
@@ -113,5 +112,4 @@ class ArrayChip:
         return {"image": image, "colors": colors.count, "proven_minimal": colors.proven_minimal}
 
     def _scene(self, x: Image) -> Image:
-        x = np.maximum(x.astype(float) - self._included_floor, 0)
-        return np.where(self._chip.valid, x, np.nan)
+        return np.where(self._chip.valid, x.astype(float), np.nan)

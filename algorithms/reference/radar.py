@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, Image
-from dapsim.algorithms.radar_problem import CONTRAST, OVERSHOOT, SMOOTH, Chip
+from dapsim.algorithms.radar_problem import CONTRAST, EDGE, OVERSHOOT, SMOOTH, Chip, SecondPass
 from dapsim.algorithms.reference.roughness import Roughness
 from dapsim.algorithms.speckle import FAINTEST
 
@@ -21,11 +22,9 @@ class ReferenceChip:
         self._valid, self._z, self._x = chip.valid.ravel(), chip.z.ravel(), chip.start.ravel()
         self._site, self._neighbor = prior.first, prior.second
         self._floor = chip.noise_floor
-        if method.penalty is CONTRAST:  # it lists each edge once, and acts on x + N0
+        if method.penalty is CONTRAST:  # it lists each edge once
             self._site = np.concatenate([prior.first, prior.second])
             self._neighbor = np.concatenate([prior.second, prior.first])
-            self._floor = 0.0
-        self._included_floor = chip.noise_floor - self._floor
         self.change = np.inf
 
     def step(self, *controls: Any) -> float:
@@ -60,10 +59,27 @@ class ReferenceChip:
         return np.maximum(x * (1 + (1 + OVERSHOOT) * step) ** np.sign(slope), FAINTEST)
 
     def image(self) -> Image:
-        scene = np.maximum(self._x - self._included_floor, 0)
-        return np.where(self._valid, scene, np.nan).reshape(self._prior.shape)
+        return np.where(self._valid, self._x, np.nan).reshape(self._prior.shape)
 
     def finish(self) -> dict[str, Any]:
         coloring = self._prior.coloring
         colors = {"colors": coloring.count, "proven_minimal": coloring.proven_minimal}
         return {"image": self.image(), **colors}
+
+
+def restore_intensity(chip: Chip, mean: Image, method: Method) -> Image:
+    """The second pass, as over-relaxation of a sparse linear system."""
+    prior, valid = Roughness(chip.z.shape, method, chip.valid), chip.valid.ravel()
+    settings = SecondPass.after(prior.weight)
+    m, z = np.where(valid, mean.ravel(), 1), chip.z.ravel()
+    shape = m**0.75
+    a, b = m[prior.first], m[prior.second]
+    ties = settings.stiffness * (np.minimum(a, b) / (1 + (a - b) ** 2 / (a * b * EDGE**2))) ** 0.75
+    links = sparse.csr_array((ties, (prior.first, prior.second)), (m.size, m.size))
+    links = links + links.T
+    diagonal = shape + links.sum(axis=1)
+    gain, colors = m / shape, prior.coloring.colors.ravel()
+    for color in list(range(prior.coloring.count)) * settings.sweeps:
+        step = (z + links @ gain) / diagonal - gain
+        gain = np.where(colors == color, gain + settings.relaxation * step, gain)
+    return np.where(valid, np.maximum(shape * gain, FAINTEST), np.nan).reshape(prior.shape)

@@ -12,9 +12,10 @@ from pydantic import Field, PositiveFloat
 from dapsim.algorithms.method import Boundary
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.radar.denoise import denoise
+from dapsim.algorithms.radar.intensity import to_intensity
 from dapsim.algorithms.radar.tradeoff import Curve, tradeoff
 from dapsim.algorithms.solve import relative_error
-from dapsim.algorithms.speckle import speckled, to_intensity
+from dapsim.algorithms.speckle import speckled
 from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Estimation
@@ -66,6 +67,7 @@ def run(settings: Settings) -> Outcome:
     options = settings.model_dump(
         include={"noise_floor", "penalty", "boundary", "iterations", "precision", "solver"}
     )
+    options["keep_intensity"] = False  # the pictures and the curve are of the penalised optimum
     array = settings.array()
     rows: list[Row] = []
     runs = {}

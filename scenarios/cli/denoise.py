@@ -22,6 +22,10 @@ def denoise(
         Path, typer.Argument(help="A 2-D image: .npy, .npz, .mat, TIFF, PNG, NIfTI or text.")
     ],
     *,
+    band: Annotated[
+        str | None,
+        options.data("One band of several: its number, from 1, or its name.", metavar="N|NAME"),
+    ] = None,
     kind: Annotated[
         Literal["complex", "amplitude", "intensity", "db"] | None,
         options.data(
@@ -35,6 +39,12 @@ def denoise(
             metavar="VALUE",
         ),
     ] = None,
+    looks: Annotated[
+        float | None,
+        options.data(
+            "The speckle's equivalent number of looks.", metavar="L", show_default="measured"
+        ),
+    ] = None,
     noise_floor: Annotated[
         float,
         options.physics("The receiver's noise, a linear intensity to subtract.", metavar="N0"),
@@ -42,12 +52,20 @@ def denoise(
     penalty: Annotated[
         str | None,
         options.method(
-            "contrast, which is unbiased, or O'Sullivan's divergence.",
+            "contrast, which keeps edges, or O'Sullivan's divergence.",
             metavar="NAME",
             show_default="contrast",
         ),
     ] = None,
     weight: Weight = None,
+    keep_intensity: Annotated[
+        bool | None,
+        options.method(
+            "Restore the intensity that the penalty takes.",
+            "--keep-intensity/--no-keep-intensity",
+            show_default="with contrast",
+        ),
+    ] = None,
     boundary: Boundary = "free",
     iterations: Iterations = None,
     precision: Precision = Method.precision,
@@ -62,23 +80,26 @@ def denoise(
 ) -> dict[str, Any]:
     """Remove speckle from a radar image. The result is linear intensity, NaN where no data are.
 
-    By default the weight comes from the data. Ctrl-C keeps the latest image.
+    By default the weight comes from the data. A georeferenced image is also written as a GeoTIFF.
+    Ctrl-C keeps the latest image.
     """
     from dapsim.scenarios.cli.shared import radar
     from dapsim.scenarios.cli.shared.publish import publish
-    from dapsim.scenarios.files import check_formats, read
+    from dapsim.scenarios.files import check_formats
 
     formats = check_formats(format)
     with Output(out, "denoise", overwrite) as output:
-        dataset = read(image)
-        reading = {"kind": kind, "no_data": no_data}
+        dataset = radar.read_band(image, band)
+        if dataset.header.georeference:
+            formats = check_formats([*formats, "geotiff"])
+        reading = {"kind": kind, "no_data": no_data, "looks": looks}
         model = {"noise_floor": noise_floor, "penalty": penalty, "boundary": boundary}
         model |= {"precision": precision, "solver": hardware.solver}
         run = radar.solve(
             dataset, quiet, **reading, **model, weight=weight, iterations=iterations,
-            array=hardware.array(), check=hardware.check,
+            keep_intensity=keep_intensity, array=hardware.array(), check=hardware.check,
         )  # fmt: skip
         if tradeoff:
             run = radar.with_curve(run, **model, array=hardware.array())
-        settings = {"image": image, **reading, **model, **vars(hardware)}
+        settings = {"image": image, "band": band, **reading, **model, **vars(hardware)}
         return publish(output, radar.described(run, settings), formats, quiet)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,14 +11,20 @@ from matplotlib.figure import Figure
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.radar.denoise import Denoised
 from dapsim.algorithms.radar.tradeoff import Curve
+from dapsim.display import thumbnail
 from dapsim.scenarios.figures import pictures
 
-MAX_SIDE = 1024  # pixels drawn
+MAX_SIDE = 560  # pixels drawn: no more than a panel has, or drawing would blur a target away
 
 
 def before_and_after(result: Denoised, title: str) -> Figure:
-    """The data and the estimate on one scale, which the estimate sets."""
-    data, estimate = _thinned(result.intensity), _thinned(result.image)
+    """The data and the estimate on one scale, which the estimate sets.
+
+    A large image is shown by the brightest pixel in each block, so that no target is lost.
+    """
+    data, estimate = (thumbnail(image, MAX_SIDE) for image in (result.intensity, result.image))
+    if estimate.shape != result.image.shape:
+        title += "\neach dot is the brightest of a block of pixels"
     low, high = decibel_range(result)
     shape = np.clip(data.shape[0] / data.shape[1], 0.25, 1.6)
     figure, axes = pictures.figure(1, 2, size=(10, 4.4 * shape + 0.8))
@@ -30,13 +35,8 @@ def before_and_after(result: Denoised, title: str) -> Figure:
     return figure
 
 
-def _thinned(image: Any) -> Any:
-    stride = math.ceil(max(image.shape) / MAX_SIDE)
-    return image[::stride, ::stride]
-
-
 def decibel_range(result: Denoised) -> tuple[float, float]:
-    image = _thinned(result.image) + result.noise_floor / 4
+    image = thumbnail(result.image, MAX_SIDE) + (result.noise_floor + result.subtracted_noise) / 4
     shown = image[image > 0]
     low, high = 10 * np.log10(np.percentile(shown, (0.5, 99.9)) if shown.size else (1, 1))
     return low - 3, high + 3

@@ -9,18 +9,25 @@ def scenes(size):
     rows, cols = np.mgrid[:size, :size] / size
     centers = rng.random((14, 2))
     nearest = np.hypot(rows[..., None] - centers[:, 0], cols[..., None] - centers[:, 1]).argmin(-1)
-
-    def texture(length):
-        field = ndimage.gaussian_filter(rng.normal(size=(size, size)), length)
-        return np.exp(0.8 * field / field.std())
-
     town = np.ones((size, size))
     town[:, size // 2 : size // 2 + 4] = 0.1
     for top, left in rng.integers(0, size - 8, (size // 8, 2)):
         town[top : top + rng.integers(3, 9), left : left + rng.integers(3, 9)] = rng.uniform(4, 20)
     town[tuple(rng.integers(0, size, (2, size // 8)))] = 100
     fields = np.exp(rng.normal(0, 0.9, 14))[nearest]
-    return {"fields": fields, "hills": texture(6), "forest": texture(1.5), "town": town}
+    hills, forest = (texture(size, length, 0.8, rng) for length in (6, 1.5))
+    return {"fields": fields, "hills": hills, "forest": forest, "town": town}
+
+
+def texture(size, length, spread, seed=0):
+    """Its logarithm is white noise blurred over `length`, with the standard deviation `spread`."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(size, size)), length)
+    return np.exp(spread * field / field.std())
+
+
+def stripes(size, width):
+    """Stripes of 4 on a field of 1."""
+    return np.where(np.arange(size) % (4 * width) < width, 4.0, 1) * np.ones((size, 1))
 
 
 def speckle(shape, correlation=0.0, seed=0, looks=1):

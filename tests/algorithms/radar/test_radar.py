@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
-from radar_scenes import decibel_error, scenes, speckle
+from radar_scenes import decibel_error, scenes, speckle, stripes, texture
 from scipy import optimize
 
 import dapsim as dap
 from dapsim.algorithms import denoise, tradeoff
-from dapsim.algorithms.radar import default_weight, tiles
+from dapsim.algorithms.radar import default_weight, second_pass, tiles
 from dapsim.algorithms.solve import relative_error
-from dapsim.algorithms.speckle import measure_speckle, speckled, to_intensity
 
 PENALTIES = ["contrast", "divergence"]
 
@@ -45,9 +44,8 @@ def test_the_limit_is_scipys_optimum(array, penalty, weight, floor):
         np.full(z.size, np.log(z.mean())),
         jac="3-point",
     )
-    result = denoise(
-        z, penalty=penalty, weight=weight, noise_floor=floor, iterations=400, array=array
-    )
+    options = {"penalty": penalty, "weight": weight, "noise_floor": floor, "keep_intensity": False}
+    result = denoise(z, **options, iterations=400, array=array)
     assert relative_error(result.image, np.exp(best.x).reshape(z.shape)) < 1e-4
     assert result.objective[-1] == pytest.approx(-best.fun + np.sum(1 + np.log(z)), rel=1e-5)
 
@@ -83,36 +81,101 @@ def test_the_bit_engine_gives_the_same_image_and_cycles(z, penalty):
     assert bits.ledger.cycles == fast.ledger.cycles
 
 
+@pytest.mark.parametrize("weight", [0.01, 2, 30])
+def test_the_second_pass_solves_the_equation_of_the_manual(array, z, weight):
+    z = z[:12, :14]
+    m = denoise(z, weight=weight, keep_intensity=False, array=array).image.ravel()
+    system, index = np.diag(m**0.75), np.arange(z.size).reshape(z.shape)
+    for first, second in ((index[1:], index[:-1]), (index[:, 1:], index[:, :-1])):
+        for pair in zip(first.flat, second.flat, strict=True):
+            a, b = m[list(pair)]
+            tie = 30 * weight * (min(a, b) / (1 + (a - b) ** 2 / (a * b * 0.04**2))) ** 0.75
+            system[np.ix_(pair, pair)] += [[tie, -tie], [-tie, tie]]
+    exact = m**0.75 * np.linalg.solve(system, z.ravel())
+    assert denoise(z, weight=weight, array=array).image.ravel() == pytest.approx(exact, rel=3e-3)
+
+
+def test_bright_stripes_keep_their_intensity_and_the_search_is_booked_apart(array):
+    truth = stripes(128, 8)
+    z = truth * speckle(truth.shape, seed=3)
+    result = denoise(z, array=array)
+    assert result.image[truth == 4].mean() > 3.7
+    assert result.intensity_kept == pytest.approx(result.image.sum() / z.sum())
+    before = array.ledger
+    given = denoise(z, weight=result.method.weight, array=array)
+    assert np.array_equal(given.image, result.image)
+    assert given.search_cycles is None
+    assert result.ledger.cycles - result.search_cycles == (array.ledger - before).cycles
+    assert result.ledger.by_section["second pass"] == given.ledger.by_section["second pass"] > 0
+
+
+def test_cycles_can_be_counted_without_data(array, z):
+    counted, run = (
+        denoise(z, weight=2, iterations=2, array=a) for a in (dap.Array(engine="count"), array)
+    )
+    assert counted.ledger.cycles == run.ledger.cycles
+
+
+def test_ctrl_c_in_the_second_pass_keeps_the_first(array, z, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    first = denoise(z, weight=2, keep_intensity=False, array=array)
+    monkeypatch.setattr(second_pass, "restore_intensity", interrupt)
+    result = denoise(z, weight=2, array=array)
+    assert result.stop_reason == "interrupted"
+    assert np.array_equal(result.image, first.image)
+
+
+@pytest.mark.parametrize("scene", ["flat", "fields"])
+def test_resampled_speckle_is_removed(array, scene):
+    truth = scenes(64).get(scene, np.ones((64, 64)))
+    z, truth = (np.kron(a, np.ones((2, 2))) for a in (truth * speckle(truth.shape, seed=3), truth))
+    assert decibel_error(denoise(z, array=array).image, truth) < (1 if scene == "flat" else 1.3)
+
+
+@pytest.mark.parametrize("looks", [None, 7])
+def test_texture_under_multi_look_speckle_is_kept(array, looks):
+    truth = texture(128, 1.2, 0.5, seed=8)
+    z = truth * speckle(truth.shape, 0.3, looks=7)
+    others = (denoise(z, weight=w, array=array).image for w in np.geomspace(0.25, 1, 5))
+    error = decibel_error(denoise(z, looks=looks, array=array).image, truth)
+    assert error < 1.1 * min(decibel_error(x, truth) for x in others)
+    assert error < 0.7 * decibel_error(z, truth)
+
+
+def test_a_dark_river_in_whole_numbers_is_smoothed_like_the_land(array):
+    land = np.ones((128, 128))
+    land[50:80] = 0.003
+    levels = np.round(8 * np.sqrt(land * speckle(land.shape)))
+    image = denoise(levels, kind="amplitude", array=array).image
+    assert decibel_error(image[54:76], np.mean(levels[50:80] ** 2)) < 1
+    assert decibel_error(image[:46], 64) < 1
+
+
+@pytest.mark.parametrize(("looks", "noise"), [(1, 0.02), (1, 2), (5, 2)])
+def test_subtracted_noise_gives_the_image_that_a_noise_floor_gives(array, looks, noise):
+    truth = np.where(np.arange(128) < 64, 0.5, 4) * np.ones((128, 1))
+    z = (truth + noise) * speckle(truth.shape, looks=looks)
+    result = denoise(z - noise, array=array)
+    assert result.image.sum() == pytest.approx(np.sum(z - noise), rel=0.01)
+    assert result.image[:, :56].mean() == pytest.approx(0.5, rel=0.1)
+    with_floor = denoise(z, noise_floor=noise, array=array).image
+    assert relative_error(result.image, truth) < 1.15 * relative_error(with_floor, truth)
+    assert any("after subtracting noise" in note for note in result.notes)
+
+
 @pytest.mark.parametrize("correlation", [0, 0.4])
 @pytest.mark.parametrize("scene", ["fields", "hills", "forest", "town"])
 def test_the_default_weight_is_near_the_best(array, scene, correlation):
     truth = scenes(128)[scene]
     z = truth * speckle(truth.shape, correlation)
     chosen = denoise(z, array=array)
-    others = (denoise(z, weight=w, array=array).image for w in np.geomspace(0.5, 8, 13))
-    assert decibel_error(chosen.image, truth) < 1.15 * min(decibel_error(x, truth) for x in others)
-    assert chosen.mean_ratio == pytest.approx(1, abs=0.01)
+    others = (denoise(z, weight=w, array=array).image for w in np.geomspace(1, 6, 7))
+    assert decibel_error(chosen.image, truth) < 1.1 * min(decibel_error(x, truth) for x in others)
+    assert chosen.image.sum() == pytest.approx(z.sum(), rel=0.002)
     assert chosen.stop_reason == "converged"
     assert any("least estimated risk" in note for note in chosen.notes)
-
-
-@pytest.mark.parametrize(("looks", "correlation"), [(1, 0), (1, 0.3), (1, 0.5), (4, 0), (4, 0.4)])
-def test_speckle_is_measured_through_a_scene(looks, correlation):
-    found = measure_speckle(scenes(200)["fields"] * speckle((200, 200), correlation, looks=looks))
-    assert found.looks == pytest.approx(looks, rel=0.12)
-    assert found.correlation == pytest.approx((correlation, correlation), abs=0.06)
-
-
-def test_speckle_is_measured_along_each_axis():
-    doubled = np.repeat(speckle((200, 100)), 2, axis=1) * speckle((200, 200), seed=1, looks=100)
-    down, across = measure_speckle(doubled).correlation
-    assert down < 0.1 < 0.5 < across
-
-
-def test_simulated_speckle_has_its_mean_and_correlation():
-    z = abs(speckled(np.full((300, 300), 3.0), 0.4)) ** 2
-    assert (z.mean(), z.std()) == pytest.approx((3, 3), rel=0.03)
-    assert np.corrcoef(z[1:].ravel(), z[:-1].ravel())[0, 1] == pytest.approx(0.4, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -144,27 +207,12 @@ def test_a_lone_zero_is_a_sample(array, place):
     assert 0.5 < image.min() <= image.max() < 2
 
 
-def test_zeros_from_rounding_are_samples_even_at_the_edge():
-    levels = np.round(2 * np.sqrt(speckle((100, 100)))).astype(np.uint8)
-    assert (levels[0] == 0).any()
-    assert not np.isnan(to_intensity(levels, "amplitude")).any()
-    assert np.isnan(to_intensity(np.pad(levels, 1), "amplitude")[0]).all()
-    assert not np.isnan(to_intensity(np.pad(levels, 1), "amplitude", no_data=np.nan)).any()
-
-
-def test_masks_whole_numbers_and_a_decibel_floor_are_read():
-    masked = np.ma.masked_equal(np.array([[[200, 7], [3, 255]]], np.uint8), 7)
-    np.testing.assert_array_equal(to_intensity(masked, "amplitude"), [[40000, np.nan], [9, 65025]])
-    decibels = np.pad(np.full((6, 6), 20.0), 1, constant_values=-300)
-    np.testing.assert_allclose(to_intensity(decibels, "dB"), np.where(decibels > 0, 100, np.nan))
-
-
 def test_winnipeg_has_one_answer(shared_data, array):
     c = np.load(shared_data / "radar" / "winnipeg.npy")
     first = denoise(c, array=array)
     assert np.array_equal(np.isnan(first.image), c == 0)
-    assert np.nanmean(abs(c) ** 2 / first.image) == pytest.approx(1, abs=0.005)
     z = abs(c) ** 2
+    assert np.nansum(first.image) == pytest.approx(z.sum(), rel=0.002)
     with np.errstate(divide="ignore"):
         forms = [(abs(c), "amplitude", 1), (z, "intensity", 1), (10 * np.log10(z), "db", 1)]
     forms += [(z * 1e-6, None, 1e-6), (z * 1e6, None, 1e6), (c * 1e6, None, 1e12)]
@@ -241,6 +289,10 @@ def test_a_constant_image_of_any_shape_stays_as_it_is(array, shape):
         (np.zeros((4, 4)), {}, "no data"),
         (np.full((4, 4), np.nan), {}, "no data"),
         (-np.eye(4), {}, "4 values are negative.*--kind db"),
+        ([[1, 2, -0.1]], {"kind": "amplitude"}, "which no amplitude is"),
+        ([[1, 2]], {"looks": 0}, "number of looks"),
+        ([[1, 2]], {"looks": np.nan}, "number of looks"),
+        ([[1, 2]], {"penalty": "divergence", "keep_intensity": True}, "contrast penalty only"),
         (np.ones((4, 4, 3)), {}, "one band"),
         ([[1, 2], [3]], {}, "one 2-D array"),
         (np.broadcast_to(1.0, (20_000, 20_000)), {}, "limit"),

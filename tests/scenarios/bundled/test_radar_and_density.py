@@ -1,10 +1,15 @@
+import io
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from PIL import Image
 from radar_scenes import scenes, speckle
+from scipy import ndimage
 
 from dapsim.algorithms import denoise
 from dapsim.scenarios import cli
-from dapsim.scenarios.figures import pictures
+from dapsim.scenarios.figures import pictures, radar_pictures
 from dapsim.scenarios.film import Film
 from dapsim.scenarios.output import read_result
 from dapsim.scenarios.scenario import load_scenario
@@ -25,9 +30,13 @@ def test_denoise_writes_the_estimate_and_says_what_it_chose(chip, tmp_path, caps
     assert {"image.png", "tradeoff.png", "report.html"} <= set(record["files"])
     assert (record["stop_reason"], record["no_data_pixels"]) == ("converged", 48**2 - 44**2)
     assert record["check"]["relative_error"] < 1e-4
-    assert record["cycles"] > record["iterations"] * record["cycles_per_iteration"]
+    solving = record["cycles"] - record["search_cycles"]
+    assert 1 < solving / (record["iterations"] * record["cycles_per_iteration"]) < 2
+    assert record["intensity_kept"] == pytest.approx(1, abs=0.002)
     assert record["tradeoff"]["corner"] in record["tradeoff"]["weights"]
-    assert "least estimated risk" in capsys.readouterr().out
+    for text in (capsys.readouterr().out, (tmp_path / "out" / "report.html").read_text("utf-8")):
+        assert "least estimated risk" in text
+        assert f"{record['search_cycles']:,} cycles" in text
     assert cli.main(command) == 2
 
 
@@ -46,6 +55,19 @@ def test_ctrl_c_keeps_the_latest_image(chip, tmp_path, monkeypatch):
     assert read_result(tmp_path / "out")["stop_reason"] == "interrupted"
     expected = denoise(chip[0], weight=2, iterations=3).image
     np.testing.assert_allclose(np.load(tmp_path / "out" / "image.npy"), expected, rtol=1e-4)
+
+
+def test_one_pixel_targets_show_in_the_pictures_of_a_large_image(chip):
+    def bright_spots(image):
+        result = replace(denoise(chip[0], weight=2), image=image, intensity=image)
+        png = pictures.png(radar_pictures.before_and_after(result, "targets"))
+        spots, _ = ndimage.label(np.asarray(Image.open(io.BytesIO(png)).convert("L")) > 170)
+        return spots.max()
+
+    field = np.ones((1100, 1100))
+    marked = field.copy()
+    marked[101::200, 101::200] = 100
+    assert bright_spots(marked) - bright_spots(field) == 2 * 25
 
 
 def test_the_radar_curve_has_the_slope_of_eq_46_at_the_papers_weights():
