@@ -1,5 +1,7 @@
 """A virtual DAP: write per-PE programs, run them, and count every cycle."""
 
+import dapsim.language.reductions  # these two only give methods to Plane
+import dapsim.library.power  # noqa: F401
 from dapsim import display
 from dapsim.array import Array, Lazy
 from dapsim.dtypes import (
@@ -23,6 +25,7 @@ from dapsim.errors import InputError, MemoryFullError, ProgramError
 from dapsim.language.control import loop, mask, section, until
 from dapsim.language.functions import (
     clip,
+    concatenate,
     coordinates,
     exp,
     full,
@@ -37,7 +40,6 @@ from dapsim.language.plane import Operand, Plane, where
 from dapsim.language.program import Program, program
 from dapsim.language.variable import Variable, variable
 from dapsim.ledger import Ledger
-from dapsim.library import power as power
 from dapsim.library import random
 from dapsim.library.scans import cumsum
 from dapsim.machine import Machine, Mapping, load_machine
@@ -61,6 +63,7 @@ __all__ = [
     "Variable",
     "boolean",
     "clip",
+    "concatenate",
     "coordinates",
     "cumsum",
     "display",

@@ -23,7 +23,7 @@ from dapsim.errors import InputError, MemoryFullError
 from dapsim.ir import Graph, Type, Value
 from dapsim.language.plane import Plane
 from dapsim.language.program import Call, Program, Traced
-from dapsim.language.rules import checked_shape
+from dapsim.language.rules import Long, checked_shape, folded, unfolded
 from dapsim.language.trace import active, current, misuse, user_line
 from dapsim.language.tree import Form, form
 from dapsim.ledger import Account, Bill, Entry, Ledger, Peak
@@ -51,6 +51,7 @@ class _Label(NamedTuple):
     name: str
     form: Form
     bits: int
+    held: Type  # as the engine holds it: a long vector is folded
     transfer_cycles: int
 
 
@@ -81,10 +82,13 @@ class Stored(Plane):
         if active.get():
             return super().read()
         self.array._transfers["read", self.label, user_line()] += 1
-        return self.array._engine.read(self.type, self.handle)
+        return unfolded(self.array._engine.read(self.label.held, self.handle), self.type)
 
     def peek(self) -> NDArray[Any]:
-        return self.array._engine.peek(self.type, self.handle)
+        return unfolded(self.peek_held(), self.type)
+
+    def peek_held(self) -> NDArray[Any]:
+        return self.array._engine.peek(self.label.held, self.handle)
 
     def __bool__(self) -> bool:
         return bool(self.read())
@@ -187,22 +191,32 @@ class Array:
         return CountEngine()
 
     def load(
-        self, data: ArrayLike | Lazy, dtype: DTypeSpec | None = None, name: str | None = None
+        self,
+        data: ArrayLike | Lazy,
+        dtype: DTypeSpec | None = None,
+        name: str | None = None,
+        *,
+        vector: bool = False,
     ) -> Plane:
         """Put a scalar, a row, a plane or a stack in local memory.
 
         Reals become float32 unless `dtype` says otherwise. `name` appears in memory reports.
+        With `vector`, 1-D data become a long vector that fills the whole grid, and not a row.
         """
         if not isinstance(data, Lazy):
             values = np.asarray(data)
             data = Lazy(values.shape, lambda: values)
             dtype = dtype or (None if values.dtype.kind == "f" else values.dtype)
         type = Type(dtypes.dtype(dtype or dtypes.float32), checked_shape(data.shape))
+        if vector:
+            if len(data.shape) != 1 or type.dtype.kind == "route":
+                raise misuse(f"a long vector is 1-D data, not {type}: use .ravel() first")
+            type = Type(type.dtype, Long(type.shape[1:]))
         file, line = place = user_line()
         label = self._label(name or f"the plane loaded at {Path(file).name}:{line}", type)
         self._reserve(label.bits, [(label.name, label.bits)], f"{label.name} ({type})")
         make = data.make
-        handle = self._engine.load(type, lambda: _shaped(_words(make(), type.dtype), type.shape))
+        handle = self._engine.load(label.held, lambda: _shaped(_words(make(), type.dtype), type))
         self._transfers["load", label, place] += 1
         return Stored(self, label, handle)
 
@@ -236,7 +250,7 @@ class Array:
         types = (value.type for op in graph.walk() for value in (*op.args, *op.results))
         if self.engine != "count" and any(math.prod(t.extent) > MAX_ELEMENTS for t in types):
             raise misuse(f"a plane of over {MAX_ELEMENTS:,} elements is too large to simulate")
-        labels = [self._label(f"a result of {graph.name}", value.type) for value in graph.results]
+        labels = [self._label(f"a result of {graph.name}", type) for type in traced.results.types()]
         runner = self._engine.prepare(graph)
         self._books.append(_Book((bill, runner)))
         prepared = _Prepared(traced, price, labels, runner, self._books[-1])
@@ -244,8 +258,9 @@ class Array:
         return prepared
 
     def _label(self, name: str, type: Type) -> _Label:
-        cycles = costs.transfer_cycles(type, self.machine, self.mapping)
-        return _Label(name, form(Plane, type), costs.footprint(type, self.machine), cycles)
+        held = folded(type)
+        cycles = costs.transfer_cycles(held, self.machine, self.mapping)
+        return _Label(name, form(Plane, type), costs.footprint(held, self.machine), held, cycles)
 
     def _reserve(self, bits: int, holders: Sequence[tuple[str, int]], purpose: str) -> None:
         """Note the peak of memory use, or refuse what does not fit."""
@@ -291,10 +306,13 @@ def _priced(graph: Graph, machine: Machine, mapping: Mapping) -> tuple[costs.Pri
     return price, Bill(graph, price)
 
 
-def _shaped(words: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _shaped(words: NDArray[Any], type: Type) -> NDArray[Any]:
+    shape, held = type.shape, folded(type)
     if words.squeeze().shape != tuple(length for length in shape if length > 1):
         raise misuse(f"this dap.Lazy promised shape {shape}, and made {words.shape}: correct it")
-    return words.reshape(shape)
+    if held.size > words.size:
+        words = np.pad(words.ravel(), (0, held.size - words.size))
+    return words.reshape(held.shape)
 
 
 def _words(data: ArrayLike, dtype: DType) -> NDArray[Any]:

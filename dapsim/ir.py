@@ -1,19 +1,21 @@
 """The one intermediate form. Costs, microcode and fused loops all start from it.
 
 Every value is assigned once. A value is a scalar (shape `()`), a plane `(rows, cols)` or a stack
-`(depth, rows, cols)`. An axis of length 1 broadcasts, as in NumPy; a scalar counts as 1x1.
+`(depth, rows, cols)`. An axis of length 1 broadcasts, as in NumPy; a scalar counts as 1x1, and a
+plane as a stack of one. Operations take stacks as they take planes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from dapsim.dtypes import DType
 
-DEPTH, ROW, COL = -1, 0, 1  # the axes that `index` and `update` name
+DEPTH, ROW, COL = -1, 0, 1  # the axes, whatever a value's number of dimensions
 
 NUMBER = ("int", "uint", "float")
 INTEGER = ("int", "uint")
@@ -65,7 +67,7 @@ ELEMENTWISE = {
 OPERATIONS = ELEMENTWISE | {
     "const": Signature(WORD, "the scalar attr"),
     "argument": Signature(WORD, "run-time scalar number attr, sent by the host with each call"),
-    "iota": Signature(INTEGER, "0, 1, 2, ... along axis attr; the other axis has length 1"),
+    "iota": Signature(INTEGER, "0, 1, 2, ... along axis attr; the other axes have length 1"),
     "blank": Signature(WORD, "a stack of zeros"),
     "shift": Signature(
         WORD, "attr (axis, offset, cyclic): out[i] = a[i + offset]; 0 past a planar edge"
@@ -73,19 +75,33 @@ OPERATIONS = ELEMENTWISE | {
     "move": Signature(
         WORD,
         "(a, route): out[i] = a[i + route[i]] along the route's axis; 0 past a planar edge. "
-        "The route has a's shape, or length 1 along its axis",
+        "The route has a's rows and columns, or length 1 along its axis, and broadcasts in depth",
     ),
-    "resize": Signature(WORD, "a, cut or padded with zeros at the bottom and right"),
-    "transpose": Signature(WORD, "a with rows and columns exchanged"),
+    "resize": Signature(WORD, "a, cut or padded with zeros at the far end of each axis"),
+    "stride": Signature(
+        WORD,
+        "attr (axis, start, step, repeat): out[i] = a[start + i // repeat * step], which is in "
+        "range. The step may be negative, and repeat is 1 unless the step is",
+    ),
+    "transpose": Signature(
+        WORD, "a with rows and columns exchanged or, if attr is ROW or COL, that axis and DEPTH"
+    ),
+    "reshape": Signature(
+        WORD,
+        "a's elements in row-major order, cut or padded with zeros to fill the result's shape. "
+        "Nothing moves if the rows and the columns stay as they are",
+    ),
     "reduce": Signature(
         WORD,
-        "attr (add | min | max | and | or, axis): an axis shrinks to length 1, and None gives a "
-        "scalar. Sums come in any order. An integer or bool sum has the result's wider type",
+        "attr (add | min | max | and | or, axis): ROW or COL shrinks to length 1; None is both, "
+        "which leaves a scalar of a plane; DEPTH goes away. Sums come in any order. An integer or "
+        "bool sum has the result's wider type",
     ),
     "index": Signature(
         ANY,
         "(a, *indices): the part of a at one integer scalar, known to be in range, for each axis "
-        "in attr. DEPTH goes away; ROW or COL shrinks to length 1, and both give a scalar",
+        "in attr. DEPTH goes away; ROW or COL shrinks to length 1, and both leave a scalar unless "
+        "a depth remains",
     ),
     "update": Signature(WORD, "(a, part, *indices): a with what `index` would give replaced"),
     "loop": Signature(
@@ -95,6 +111,7 @@ OPERATIONS = ELEMENTWISE | {
         "that ends the loop. The results are the last carried values",
     ),
     "activity": Signature(("bool",), "no result and no cost: the simulator tallies a mask"),
+    "shortcut": Signature(ANY, "no result and no cost: see `Shortcut`, which is its attr"),
 }
 
 
@@ -114,6 +131,15 @@ class Type:
     def extent(self) -> tuple[int, int]:
         """Rows and columns."""
         return (self.shape[-2], self.shape[-1]) if self.shape else (1, 1)
+
+    @property
+    def lengths(self) -> dict[int, int]:
+        """By axis."""
+        return dict(zip((DEPTH, ROW, COL), (self.depth, *self.extent), strict=True))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +171,28 @@ class Op:
     @property
     def result(self) -> Value:
         return self.results[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Shortcut:
+    """The next `length` operations make `outputs` from `inputs`, and nothing else that is read.
+
+    They are the mesh's way, which is what the machine is charged for. An engine may run them, or
+    get the same values up to rounding from `host(*arrays)`, or from its own code for `name`:
+
+    - "lookup", (table, index): table[0, index], for a one-row table and indices that are in range;
+    - "rotate", (a, distance), options (axis,): a cyclic shift by a scalar, 0 <= distance < length.
+    """
+
+    name: str
+    options: tuple[Any, ...]
+    host: Callable[..., Any]  # from NumPy arrays to one array or a tuple of them
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    length: int
+
+    def __repr__(self) -> str:
+        return f"{self.name}{self.options}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,8 +174,8 @@ class Bill:
         def active_share(mask: Op | None) -> float:
             if mask is None or tally[mask] < 0:
                 return 1.0
-            (loop, times), (rows, cols) = self._runs[mask], mask.args[0].type.extent
-            return tally[mask] / max(tally[loop] * times * rows * cols, 1)
+            loop, times = self._runs[mask]
+            return tally[mask] / max(tally[loop] * times * mask.args[0].type.size, 1)
 
         return tuple(
             Entry(

@@ -14,6 +14,7 @@ from dapsim.bits.engine import BitEngine, Execution
 from dapsim.errors import InputError
 from dapsim.ir import Place
 from dapsim.language.program import Program
+from dapsim.language.rules import unfolded
 from dapsim.micro.isa import Source
 from dapsim.micro.listing import spell
 
@@ -27,7 +28,7 @@ class Stepper:
         self._graph, self._results, _ = program.trace(call, array.machine.edges)
         self._engine = BitEngine(array.machine, array.mapping)
         self._processor = self._engine.processor
-        planes = [self._engine.load(plane.type, plane.peek) for plane in call.planes]
+        planes = [self._engine.load(plane.label.held, plane.peek_held) for plane in call.planes]
         self._run = Execution(self._engine.prepare(self._graph), planes, call.scalars)
         self._steps = self._run.steps(self._run.program.items)
         self._step = next(self._steps, None)
@@ -47,7 +48,7 @@ class Stepper:
         self.step(sys.maxsize)
         results = zip(self._graph.results, self._run.results(), strict=True)
         arrays: Iterator[Any] = (self._engine.peek(value.type, region) for value, region in results)
-        return self._results.fill(lambda _: next(arrays))
+        return self._results.fill(lambda type: unfolded(next(arrays), type))
 
     @property
     def cycles(self) -> int:

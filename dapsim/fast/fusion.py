@@ -67,7 +67,7 @@ def gathers(op: Op) -> bool:
 
 
 def schedule(block: Block) -> list[Kernel | Op]:
-    ops = [part for op in block.ops for part in _simplified(op)]
+    ops = [part for op in block.ops if op.name != "shortcut" for part in _simplified(op)]
     steps: list[Kernel | Op] = []
     maker: dict[Value, Kernel | Op] = {}
     for step in _stored(ops, block.results):

@@ -49,7 +49,8 @@ class MachineCode:
             code = _object_file(_Translator(text, dict(types) | {"LANES": _I64(lanes)}).module)
             cache.write(identity, code)
         self._file = code  # LLVM reads it in place
-        empty = binding.parse_assembly("", binding.create_context())
+        # The global context is never freed. The collector might free any other before the linker.
+        empty = binding.parse_assembly("", binding.get_global_context())
         self._linker = binding.create_mcjit_compiler(empty, _target())
         self._linker.add_object_file(binding.ObjectFileRef.from_data(code))
         self._linker.finalize_object()

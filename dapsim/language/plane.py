@@ -14,14 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import dtypes
-from dapsim.dtypes import DType, DTypeSpec, RouteType, boolean, int8, int32
-from dapsim.ir import COL, DEPTH, ROW, Type, Value
+from dapsim.dtypes import DType, DTypeSpec, boolean, int8, int32
+from dapsim.ir import COL, DEPTH, ROW, Shortcut, Type, Value
 from dapsim.language import rules
 from dapsim.language.trace import Refusing, Scope, active, current, misuse, user_line, why_stale
 from dapsim.machine import Edge
 
-Edges = Edge | tuple[Edge, Edge]
+Edges = Edge | tuple[Edge, ...]  # for rows and columns, or for depth, rows and columns
+Axes = int | tuple[int, ...] | None
 
+_REARRANGING = ("shift", "stride", "transpose", "reshape")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _POWERS_OF_TWO = {2.0**power for power in range(-14, 15)}  # those that every float type holds
 
@@ -50,6 +52,7 @@ _OPERATORS = {
 Role = Literal["weak", "count", "number"] | None
 
 _ROUTINES: dict[str, Callable[..., Plane]] = {}
+R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -61,7 +64,7 @@ def routine(function: F) -> F:
 
 def _binary(name: str, swap: bool = False) -> Callable[[Plane, Operand], Plane]:
     def apply(a: Plane, b: Operand) -> Plane:
-        if isinstance(b, Selection):
+        if isinstance(b, Refusing) and hasattr(type(b), "under"):  # x[mask] takes over
             return cast(Plane, NotImplemented)
         operands = (b, a) if swap else (a, b)
         return _ROUTINES[name](*operands) if name in _ROUTINES else elementwise(name, *operands)
@@ -86,14 +89,20 @@ def _rebinding(operation: Callable[[Any, Any], Plane]) -> Callable[[Plane, Any],
 
 
 class Plane:
-    """A scalar, a 2-D plane or a stack of planes. Its operators follow NumPy's."""
+    """A scalar, a long vector, a 2-D plane or a stack of planes. Its operators follow NumPy's."""
 
     bounds: rules.Bounds = (-math.inf, math.inf)  # of its elements, as far as tracing can prove
     role: Role = None
     _replaced_at: int | None = None
 
-    def __init__(self, value: Value, bounds: rules.Bounds | None = None, role: Role = None):
-        self.type = value.type
+    def __init__(
+        self,
+        value: Value,
+        bounds: rules.Bounds | None = None,
+        role: Role = None,
+        type: Type | None = None,
+    ) -> None:
+        self.type = type or value.type  # a long vector's differs from that of its folded value
         self._value = value
         self._scope = current().scope
         self.bounds = bounds or (self.dtype.min, self.dtype.max)
@@ -105,7 +114,15 @@ class Plane:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.type.shape
+        return rules.Long(self.type.shape) if len(self.type.shape) == 1 else self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
 
     def __repr__(self) -> str:
         return f"<Plane {self.type}>"
@@ -244,59 +261,69 @@ class Plane:
 
     def copy(self) -> Plane:
         """The present value, which later writes to a variable leave alone. It costs nothing."""
-        return Plane(self.ir(), self.bounds, self.role)
+        return Plane(self.ir(), self.bounds, self.role, self.type)
 
     def astype(self, dtype: DTypeSpec) -> Plane:
         """Convert. Integers wrap; a float drops its fraction and saturates."""
         target = dtypes.dtype(dtype)
         if target == self.dtype:
-            return Plane(self.ir(), self.bounds)
+            return Plane(self.ir(), self.bounds, type=self.type)
         return emit("convert", [self], Type(target, self.shape))
 
     def broadcast(self, shape: Sequence[int]) -> Plane:
-        """Repeat a scalar, a row or a column to fill `shape`."""
+        """Repeat along the axes of length 1, and along new leading ones, to fill `shape`."""
         shape = rules.checked_shape(shape)
-        if rules.common_shape([self.shape, shape]) != shape or len(shape) > max(2, len(self.shape)):
+        if rules.common_shape([self.shape, shape]) != shape:
             raise misuse(f"a {self.type} value cannot fill shape {shape}: reduce or resize it")
-        return self._reshaped("broadcast", shape)
+        if shape == self.shape:
+            return self.copy()
+        return emit("broadcast", [self], Type(self.dtype, shape))
 
     def resize(self, shape: Sequence[int]) -> Plane:
-        """Cut, or pad with zeros, at the bottom and right."""
-        shape = rules.checked_shape(shape)
-        if len(shape) != 2 or not self.shape:
-            raise misuse("resize takes a plane to (rows, cols): use .broadcast() on a scalar")
-        return self._reshaped("resize", shape)
+        """Cut, or pad with zeros, at the far end of each axis."""
+        return self._call("resize", shape)
 
-    def _reshaped(self, name: str, shape: tuple[int, ...]) -> Plane:
-        return self.copy() if shape == self.shape else emit(name, [self], Type(self.dtype, shape))
+    def reshape(self, *shape: int | Sequence[int]) -> Plane:
+        """The same elements in row-major order. One length may be -1; one alone is a vector."""
+        return self._call("reshape", shape[0] if len(shape) == 1 else shape)
+
+    def ravel(self) -> Plane:
+        """The elements as a long vector, which fills the whole grid."""
+        return self.reshape(-1)
+
+    def repeat(self, times: int, axis: int | None = None) -> Plane:
+        """Each element, several times over."""
+        return self._call("repeat", times, axis)
+
+    def transpose(self, *axes: int | Sequence[int]) -> Plane:
+        """With the axes in this order, or else reversed."""
+        return self._call("transpose", axes[0] if len(axes) == 1 else axes)
+
+    def swapaxes(self, first: int, second: int) -> Plane:
+        order = [*range(len(self.shape))]
+        for axis in (first, second):
+            rules.axis_of(self.shape, axis)
+        order[first], order[second] = order[second], order[first]
+        return self.transpose(order)
 
     @property
     def T(self) -> Plane:
-        if not self.shape:
-            return self.copy()
-        return emit("transpose", [self], Type(self.dtype, self.shape[::-1]))
+        return self.transpose()
 
     def neighbor(
-        self, rows: int, cols: int, *, edges: Edges | None = None, fill: Operand = 0
+        self,
+        rows: Plane | int = 0,
+        cols: Plane | int = 0,
+        *,
+        depth: Plane | int = 0,
+        edges: Edges | None = None,
+        fill: Operand = 0,
     ) -> Plane:
-        """`out[r, c] = self[r + rows, c + cols]`, and `fill` past a planar edge."""
-        if not (isinstance(rows, int | np.integer) and isinstance(cols, int | np.integer)):
-            raise misuse("a neighbour is a fixed number of steps away: for a table, use .move()")
-        if not self.shape:
-            raise misuse("a scalar has no neighbours: use .broadcast(shape) first")
-        geometry = edge_pair(edges) if edges else current().edges
-        plane = self.copy()
-        for axis, offset in enumerate((int(rows), int(cols))):
-            length, cyclic = self.type.extent[axis], geometry[axis] == "cyclic"
-            if abs(offset) > length:  # whole turns change nothing, and past an edge all is fill
-                offset = offset % length if cyclic else length
-            if offset:
-                attr = (axis, offset, cyclic)
-                plane = emit("shift", [plane], plane.type, attr)
-        if isinstance(fill, Plane) or fill != 0:
-            inside = constant(True, boolean).broadcast(self.shape).neighbor(rows, cols, edges=edges)
-            return where(inside, plane, fill)
-        return plane
+        """`out[d, r, c] = self[d + depth, r + rows, c + cols]`, and `fill` past a planar edge.
+
+        A distance is an int or an integer scalar. A long vector takes just one.
+        """
+        return self._call("neighbor", (depth, rows, cols), edges, fill)
 
     @property
     def north(self) -> Plane:
@@ -317,121 +344,52 @@ class Plane:
 
     def move(self, route: Plane) -> Plane:
         """`out[i] = self[i + route[i]]` along the axis of a table loaded as a `dap.route`."""
-        if not isinstance(route, Plane) or not isinstance(route.dtype, RouteType):
-            raise misuse(
-                "PEs cannot address each other, so distances must be known in advance: "
-                "pass in array.load(offsets, dap.route(low, high))"
-            )
-        axis = route.dtype.axis
-        per_line = tuple(1 if i == axis else n for i, n in enumerate(self.shape))
-        if not self.shape or route.shape not in (self.shape, per_line):
-            raise misuse(f"this route needs shape {per_line} or {self.shape}, not {route.shape}")
-        return emit("move", [self, route], self.type)
+        return self._call("move", route)
 
-    def sum(self, axis: int | None = None) -> Plane:
-        """Over all, over the rows (axis 0) to one row, or over the columns to one column."""
-        return self._reduce("add", axis, rules.sum_dtype(self.dtype, math.prod(self.shape)))
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        """Over some axes, or all. A row or a column that is left stays one."""
+        return self._call("reduce", "add", axis, keepdims)
 
-    def min(self, axis: int | None = None) -> Plane:
-        return self._reduce("and" if self.dtype == boolean else "min", axis, self.dtype)
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        return self._call("reduce", "and" if self.dtype == boolean else "min", axis, keepdims)
 
-    def max(self, axis: int | None = None) -> Plane:
-        return self._reduce("or" if self.dtype == boolean else "max", axis, self.dtype)
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        return self._call("reduce", "or" if self.dtype == boolean else "max", axis, keepdims)
 
-    def any(self, axis: int | None = None) -> Plane:
-        return self.astype(boolean).max(axis)
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        return self.astype(boolean).max(axis, keepdims=keepdims)
 
-    def all(self, axis: int | None = None) -> Plane:
-        return self.astype(boolean).min(axis)
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        return self.astype(boolean).min(axis, keepdims=keepdims)
 
-    def _reduce(self, name: str, axis: int | None, dtype: DType) -> Plane:
-        if axis not in (None, ROW, COL):
-            raise misuse(f"axis is 0, 1 or None, not {axis}")
-        if (mask := current().scope.activity) and mask.args[0].type.shape:
-            raise misuse("a reduction ignores the mask: use dap.where(mask, x, 0).sum() outside it")
-        if not self.shape:
-            return self.astype(dtype)
-        shape = (
-            () if axis is None else tuple(1 if i == axis else n for i, n in enumerate(self.shape))
-        )
-        return emit("reduce", [self], Type(dtype, shape), (name, axis))
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
+        return _ROUTINES["mean"](self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Plane:
+        return _ROUTINES["argmax"](self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Plane:
+        return _ROUTINES["argmin"](self, axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, *, reverse: bool = False) -> Plane:
+        return _ROUTINES["cumsum"](self, axis, reverse=reverse)
+
+    def __matmul__(self, other: Plane) -> Plane:
+        return _ROUTINES["matmul"](self, other)
 
     def __getitem__(self, key: Any) -> Plane:
-        """`stack[k]`, a row `x[i]`, a column `x[:, j]`, a scalar `x[i, j]`, a window `x[a:b]`."""
-        if is_mask(key):
-            return cast(Plane, Selection(self.copy(), key.copy()))
-        indices, windows, shape = parse_key(self, key)
-        part = self.copy()
-        if indices:
-            part = emit("index", [self, *indices.values()], Type(self.dtype, shape), (*indices,))
-        for axis, window in windows.items():
-            start, kept = [0, 0], list(part.shape)
-            start[axis], kept[axis] = window.start, len(window)
-            part = part.neighbor(*start, edges="planar").resize(kept)
-        return part
+        """As in NumPy, with ints, integer scalars, slices, None and `...`, or one mask."""
+        return _ROUTINES["select"](self, key) if is_mask(key) else self._call("part", key)
+
+    def _call(self, name: str, *args: Any) -> Plane:
+        """A method's work is done in a module of its subject, which builds on this one."""
+        self.ir()
+        if len(self.shape) == 1 and (name := f"vector_{name}") not in _ROUTINES:
+            raise misuse("a long vector has no rows or columns to do this along: use .reshape()")
+        return _ROUTINES[name](self, *args)
 
 
 Operand = Plane | float
-
-
-class Selection(Refusing):
-    """`x[mask]`. NumPy closes those elements up; here they stay in their PEs, to be computed on
-    one by one and written back under the same mask."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, plane: Plane, mask: Plane) -> None:
-        self._plane, self._mask = plane, mask
-
-    def refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise misuse(
-            "x[mask] can only be computed on and written back under the same mask, as in "
-            "v[mask] += x[mask]: for anything else, use dap.where(mask, x, 0)"
-        )
-
-    def under(self, mask: Plane) -> Plane:
-        if not _alike(self._mask.ir(), mask.ir()):
-            self.refuse()
-        return self._plane
-
-    @staticmethod
-    def _lifted(name: str) -> Callable[..., Selection]:
-        def apply(self: Selection, *others: Any) -> Selection:
-            planes = (o.under(self._mask) if isinstance(o, Selection) else o for o in others)
-            return Selection(getattr(self._plane, name)(*planes), self._mask)
-
-        return apply
-
-    __getattr__ = __getitem__ = __len__ = __bool__ = __eq__ = __hash__ = refuse
-
-
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(Selection, _method, Selection._lifted(_method))
-for _method in ("__neg__", "__abs__", "__invert__", "astype"):
-    setattr(Selection, _method, Selection._lifted(_method))
-
-
-def _alike(a: Value, b: Value) -> bool:
-    """Whether two values are computed in the same way from the same things."""
-    first, second = map(current().producer.get, (a, b))
-    if a is b or not first or not second or first.body or second.body:
-        return a is b
-    outlines = [(op.name, repr(op.attr), op.result.type) for op in (first, second)]
-    return outlines[0] == outlines[1] and all(map(_alike, first.args, second.args))
 
 
 def is_mask(key: Any) -> TypeGuard[Plane]:
@@ -443,75 +401,58 @@ def switched(condition: Operand) -> Iterator[Scope]:
     """Switch off the PEs where `condition` fails, besides those that are off already."""
     trace, on = current(), as_mask(condition)
     if trace.scope.activity:
-        on = on & Plane(trace.scope.activity.args[0])
+        on = on & trace.scope.on
     activity = trace.record("activity", [on.ir()], [])
     scope = trace.open("mask")
-    scope.activity = activity
+    scope.activity, scope.on = activity, on.copy()
     yield scope
     trace.close(scope)
 
 
-def edge_pair(edges: Edges) -> tuple[Edge, Edge]:
-    pair = (edges, edges) if isinstance(edges, str) else edges
-    if len(pair) != 2 or not set(pair) <= {"cyclic", "planar"}:
+def edges_by_axis(edges: Edges) -> dict[int, Edge]:
+    """Unless it is given an edge of its own, the depth wraps just when both other axes do."""
+    given = (edges,) * 3 if isinstance(edges, str) else tuple(edges)
+    if len(given) not in (2, 3) or not set(given) <= {"cyclic", "planar"}:
         raise misuse(f'edges are "cyclic", "planar" or one of those for each axis, not {edges!r}')
-    return pair
-
-
-def parse_key(plane: Plane, key: Any) -> tuple[dict[int, Plane], dict[int, range], tuple[int, ...]]:
-    """The indices and the windows in `plane[key]` by axis, and the shape that the indices leave."""
-    parts = key if isinstance(key, tuple) else (key,)
-    lengths = dict(zip((DEPTH, ROW, COL)[3 - len(plane.shape) :], plane.shape, strict=True))
-    if len(parts) > len(lengths):
-        raise misuse(f"too many indices for a {plane.type} value")
-    indices, windows = {}, {}
-    for (axis, length), part in zip(lengths.items(), parts, strict=False):
-        if not isinstance(part, slice):
-            if length == 1 and len(parts) == 1 and isinstance(part, int) and part not in (0, -1):
-                raise misuse(
-                    f"a {plane.type} value is one row: for its element, write x[0, {part}]"
-                )
-            indices[axis] = _index(part, length)
-        elif axis == DEPTH:
-            raise misuse("a stack is indexed one plane at a time: use dap.stack([s[1], s[2], ...])")
-        elif not (window := range(length)[part]) or window.step != 1:
-            raise misuse("a window is a run of rows or columns, such as x[2:10], with no step")
-        elif len(window) < length:
-            windows[axis] = window
-    if {ROW, COL} <= indices.keys():
-        return indices, windows, ()
-    return indices, windows, tuple(1 if a in indices else lengths[a] for a in (ROW, COL))
-
-
-def _index(index: Any, length: int) -> Plane:
-    if isinstance(index, Refusing):
-        index.refuse()
-    if isinstance(index, int | np.integer) and not isinstance(index, bool):
-        if not -length <= index < length:
-            raise misuse(f"index {index} is out of range: only 0 to {length - 1} exist")
-        index = constant(int(index) + length * int(index < 0), int32)
-    if not isinstance(index, Plane) or index.shape or not index.dtype.is_integer:
-        raise misuse(
-            "all PEs use one address, so an index is an int or an integer scalar: "
-            "to choose for each PE, use dap.where"
-        )
-    low, high = index.bounds
-    if low < 0 or high >= length:
-        raise misuse(
-            f"this index may be anywhere from {low} to {high}, but only 0 to {length - 1} exist: "
-            f"correct it, or use index % {length} or dap.clip(index, 0, {length - 1})"
-        )
-    return index.astype(int32)
+    if len(given) == 2:
+        given = ("cyclic" if set(given) == {"cyclic"} else "planar", *given)
+    return dict(zip((DEPTH, ROW, COL), given, strict=True))
 
 
 def emit(name: str, args: Sequence[Plane], type: Type, attr: Any = None) -> Plane:
     """Record an operation with one result."""
-    value = current().record(name, [arg.ir() for arg in args], [type], attr).result
+    value = current().record(name, [arg.ir() for arg in args], [rules.folded(type)], attr).result
     if type.dtype.is_integer and all(arg.dtype.kind != "float" for arg in args):
         bounds = rules.bounds(name, [arg.bounds for arg in args], type.dtype, attr)
-        return Plane(value, bounds, args[0].role if name == "shift" else None)
+        return Plane(value, bounds, args[0].role if name in _REARRANGING else None, type)
     weak = name != "convert" and type.dtype.kind == "float" and bool(args)
-    return Plane(value, role="weak" if weak and all(a.role == "weak" for a in args) else None)
+    return Plane(
+        value, None, "weak" if weak and all(a.role == "weak" for a in args) else None, type
+    )
+
+
+def shortcut(
+    name: str,
+    host: Callable[..., Any],
+    mesh: Callable[..., R],
+    inputs: Sequence[Plane],
+    options: tuple[Any, ...] = (),
+) -> R:
+    """`mesh(*inputs)`, with a note that NumPy's `host(*arrays)` gives the same more quickly.
+
+    `mesh` gives a plane or a tuple of them. So that its cost needs no data, it uses no mask of its
+    own and no loop of unknown length. A long vector reaches `host` folded, with its padding.
+    """
+    trace = current()
+    values, ops, first = tuple(x.ir() for x in inputs), trace.scope.ops, len(trace.scope.ops)
+    result: Any = mesh(*(x.copy() for x in inputs))
+    outputs = tuple(plane.ir() for plane in (result if isinstance(result, tuple) else [result]))
+    made = {value for op in ops[first:] if op.name != "const" for value in op.results}
+    if made >= set(outputs) and len(set(outputs)) == len(outputs):
+        attr = Shortcut(name, options, host, values, outputs, len(ops) - first)
+        trace.record("shortcut", [], [], attr)
+        ops.insert(first, ops.pop())
+    return cast(R, result)
 
 
 def constant(number: float, dtype: DType) -> Plane:

@@ -13,8 +13,9 @@ import numpy as np
 from dapsim import dtypes
 from dapsim.dtypes import boolean, float32, float64, int32, int64
 from dapsim.ir import Graph, Type, Value
+from dapsim.language import rules
 from dapsim.language.inputs import Inputs
-from dapsim.language.plane import Edges, Plane, edge_pair
+from dapsim.language.plane import Edges, Plane, edges_by_axis
 from dapsim.language.trace import Trace, active, misuse, tracing
 from dapsim.language.tree import Form, flatten, form
 from dapsim.machine import Edge
@@ -47,7 +48,7 @@ class Program(Generic[P, R]):
         functools.update_wrapper(self, function)
         self.function = function
         self.name: str = getattr(function, "__name__", "program")
-        self._edges = edge_pair(edges) if edges else None
+        self._edges = (*edges_by_axis(edges).values(),) if edges else None
         fixed = [fixed] if isinstance(fixed, str) else fixed
         names = list(inspect.signature(function).parameters)
         if unknown := set(fixed) - set(names):
@@ -109,8 +110,8 @@ class Program(Generic[P, R]):
         scalars = iter(range(len(call.scalars)))
 
         def param(type: Type) -> Plane:
-            params.append(Value(type))
-            return Plane(params[-1])
+            params.append(Value(rules.folded(type)))
+            return Plane(params[-1], type=type)
 
         def argument(form: Form) -> Any:
             if form.kind is not _Scalar:

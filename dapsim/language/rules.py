@@ -9,8 +9,10 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dapsim.dtypes import DType, boolean, float32, int8, int16, int32, int64, uint64
+from dapsim.ir import Type
 from dapsim.language.trace import misuse
 
 Bounds = tuple[float, float]
@@ -58,16 +60,44 @@ def number_dtype(number: float) -> DType:
     return float32
 
 
+class Long(tuple[int]):
+    """The shape of a long vector, which is held as a plane of about as many rows as columns."""
+
+    @property
+    def folded(self) -> tuple[int, int]:
+        cols = 1 << ((self[0] - 1).bit_length() + 1) // 2
+        return -(-self[0] // cols), cols
+
+
+def folded(type: Type) -> Type:
+    """As the IR and the engines see it."""
+    return Type(type.dtype, Long(type.shape).folded) if len(type.shape) == 1 else type
+
+
+def unfolded(words: NDArray[Any], type: Type) -> NDArray[Any]:
+    return words.ravel()[: type.size] if len(type.shape) == 1 else words
+
+
 def common_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    given = [shape for shape in shapes if shape]
+    listed = " and ".join("x".join(map(str, shape)) for shape in given)
+    if any(len(shape) == 1 for shape in given):
+        if len(set(given)) > 1:
+            raise misuse(
+                f"values of {listed} do not line up: a long vector meets only scalars and vectors "
+                "of its length, so use .reshape() on one"
+            )
+        return given[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        listed = " and ".join("x".join(map(str, shape)) for shape in shapes if shape)
         raise misuse(f"planes of {listed} do not line up: use .resize() on one") from None
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
-    """A shape as plain ints. One length alone is a row."""
+    """A shape as plain ints. One length alone is a row, unless it is a long vector's shape."""
+    if isinstance(shape, Long):
+        return shape
     if not isinstance(shape, Sequence | np.ndarray):
         shape = (operator.index(shape),)
     if len(shape) > 3 or not all(isinstance(n, int | np.integer) and n > 0 for n in shape):
@@ -76,6 +106,18 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
             "as positive ints that are fixed when the program is traced"
         )
     return (1, int(shape[0])) if len(shape) == 1 else tuple(map(int, shape))
+
+
+def axis_of(shape: Sequence[int], axis: int) -> int:
+    """The IR's name for an axis that is numbered as in NumPy."""
+    if not isinstance(axis, int | np.integer) or not -len(shape) <= axis < len(shape):
+        raise misuse(f"a value of shape {tuple(shape)} has no axis {axis!r}")
+    return int(axis) % len(shape) + 2 - len(shape)
+
+
+def with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
+    """A shape with one of the IR's axes changed."""
+    return tuple(length if k == axis else n for k, n in enumerate(shape, 2 - len(shape)))
 
 
 def sum_dtype(word: DType, terms: int) -> DType:
@@ -107,8 +149,10 @@ def bounds(name: str, operands: Sequence[Bounds], dtype: DType, attr: Any = None
         ends = [0, min(masks)]
     elif name == "floordiv":
         ends = [sign * abs(end) for end in operands[0] for sign in (-1, 1)]
-    elif name == "shift":
+    elif name in ("shift", "resize", "reshape", "move"):
         ends = [0, *operands[0]]
+    elif name in ("stride", "transpose", "broadcast", "index"):
+        ends = [*operands[0]]
     elif name == "where":
         ends = [*operands[0], *operands[1]]
     else:

@@ -46,6 +46,7 @@ class Scope:
     ops: list[Op]  # a mask shares the list of the scope around it
     cells: list[Any] = field(default_factory=list)  # of the variables that were made in it
     activity: Op | None = None
+    on: Any = None  # that mask, as a plane
     until: Value | None = None
 
 
@@ -67,7 +68,7 @@ class Refusing:
 
 
 class Trace:
-    def __init__(self, name: str, edges: tuple[Edge, Edge], real: DType) -> None:
+    def __init__(self, name: str, edges: tuple[Edge, ...], real: DType) -> None:
         self.frame: FrameType | None = sys._getframe(1)  # which calls the program
         self.cleanup = ExitStack()
         self.producer: dict[Value, Op] = {}
@@ -103,8 +104,6 @@ class Trace:
         if args and name != "loop" and args[0].type.dtype.kind not in OPERATIONS[name].kinds:
             kinds = " or ".join(OPERATIONS[name].kinds)
             raise misuse(f"{name} takes {kinds} planes, not {args[0].type.dtype}: use .astype()")
-        if name not in ("index", "update", "loop") and any(len(a.type.shape) > 2 for a in args):
-            raise misuse(f"{name} takes planes, not a stack: loop over it and use stack[i]")
         if name not in ("index", "loop") and any(type.dtype.kind == "route" for type in types):
             raise misuse(
                 "PEs cannot address each other, so a program cannot make a route: load its "
@@ -119,7 +118,9 @@ class Trace:
 
     def open(self, kind: Literal["loop", "mask"]) -> Scope:
         ops = self.scope.ops if kind == "mask" else []
-        self.scopes.append(Scope(kind, self.place(), ops, activity=self.scope.activity))
+        self.scopes.append(
+            Scope(kind, self.place(), ops, activity=self.scope.activity, on=self.scope.on)
+        )
         return self.scope
 
     def check_open(self, scope: Scope) -> None:

@@ -36,6 +36,12 @@ class Form:
             object.__setattr__(instance, name, part)
         return instance
 
+    def types(self) -> list[Type]:
+        """Those of its planes, in order."""
+        if self.parts is None:
+            return [self.detail] if self.kind is Plane else []
+        return [type for part in self.parts for type in part.types()]
+
     def fixed(self) -> list[Any]:
         """The objects in it that are neither planes nor containers."""
         if self.parts is None:

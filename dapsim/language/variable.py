@@ -9,16 +9,14 @@ from typing import Any
 
 from dapsim import dtypes
 from dapsim.dtypes import DTypeSpec
-from dapsim.ir import COL, DEPTH, ROW, Value
+from dapsim.ir import Type, Value
+from dapsim.language.indexing import Selection
 from dapsim.language.plane import (
     Operand,
     Plane,
-    Selection,
     as_plane,
     common_dtype,
-    emit,
     is_mask,
-    parse_key,
     switched,
     where,
 )
@@ -30,6 +28,7 @@ class Cell:
     """A variable's place in memory."""
 
     value: Value
+    type: Type
     scope: Scope
     writes: int = 0
     handle: Variable | None = None  # the one Python object that stands for it now
@@ -51,7 +50,7 @@ class Variable(Plane):
     """A plane that can be written: under a mask, and from one trip of a loop to the next."""
 
     def __init__(self, cell: Cell) -> None:
-        super().__init__(cell.value)
+        super().__init__(cell.value, type=cell.type)
         self.cell, self._scope, cell.handle = cell, cell.scope, self
 
     @property
@@ -78,44 +77,32 @@ class Variable(Plane):
 
     def set(self, value: Operand) -> None:
         """Write every active PE."""
-        self.cell.write(self._merged(value, self.shape, {}).ir())
+        self.ir()
+        new, on = self._written(value), self._on()
+        self.cell.write((new if on is None else where(on, new, self)).broadcast(self.shape).ir())
 
-    def __setitem__(self, key: Any, value: Operand | Selection) -> None:
-        """Write `stack[k]`, a row `x[i]`, a column `x[:, j]`, `x[i, j]`, or `x[mask]`."""
+    def __setitem__(self, key: Any, value: Operand) -> None:
+        """Write the part that `self[key]` reads."""
         if is_mask(key):
             with switched(key):
                 return self.set(value.under(key) if isinstance(value, Selection) else value)
-        indices, windows, shape = parse_key(self, key)
-        if windows:
-            raise misuse("a window cannot be written: use a mask made from dap.coordinates")
-        if isinstance(value, Selection):
-            value.refuse()
-        if not indices:
-            return self.set(value)
-        part = self._merged(value, shape, indices)
-        self.cell.write(
-            emit("update", [self, part, *indices.values()], self.type, (*indices,)).ir()
-        )
+        new = self._written(value)
+        self.cell.write(self._call("replaced", key, new, self._on()).ir())
 
-    def _merged(self, value: Operand, shape: tuple[int, ...], indices: dict[int, Plane]) -> Plane:
-        """The new part at `indices`: `value` in the active PEs, and the old words elsewhere."""
-        self.ir()
+    def _written(self, value: Operand) -> Plane:
         needed = common_dtype([self, value])
         if needed.kind != self.dtype.kind and not (needed.is_integer and self.dtype.is_integer):
             raise misuse(
                 f"a {self.dtype} variable would lose part of a {needed} value: "
                 "use .astype(), or give dap.variable a wider dtype"
             )
-        new = as_plane(value, self.dtype)
-        activity = current().scope.activity
-        if activity is None or activity is self._scope.activity:
-            return new.broadcast(shape)
-        active = Plane(activity.args[0])
-        within = tuple(indices.get(axis, slice(None)) for axis in (ROW, COL))
-        if active.shape and indices.keys() - {DEPTH}:
-            active = active.broadcast(self.type.extent)[within]
-        old = self[(indices[DEPTH], *within) if DEPTH in indices else within] if indices else self
-        return where(active, new, old).broadcast(shape)
+        return as_plane(value, self.dtype)
+
+    def _on(self) -> Plane | None:
+        """The PEs that write, unless all do. Those that were off when it was made do not matter."""
+        scope = current().scope
+        on: Plane | None = None if scope.activity is self._scope.activity else scope.on
+        return on
 
     __iadd__ = _in_place(operator.add)
     __isub__ = _in_place(operator.sub)
@@ -134,6 +121,7 @@ class Variable(Plane):
 def variable(initial: Operand, dtype: DTypeSpec | None = None) -> Variable:
     """A writable plane, scalar or stack that starts as `initial`."""
     scope = current().scope
-    cell = Cell(as_plane(initial, dtypes.dtype(dtype) if dtype else None).ir(), scope)
+    plane = as_plane(initial, dtypes.dtype(dtype) if dtype else None)
+    cell = Cell(plane.ir(), plane.type, scope)
     scope.cells.append(cell)
     return Variable(cell)

@@ -43,10 +43,12 @@ def threefry(block: Pair, key: Pair) -> Pair:
 
 def bits(shape: Sequence[int], seed: Word, counter: Word, stream: Word = 0) -> Pair:
     """Two independent planes of uint32 words."""
-    if len(shape := checked_shape(shape)) != 2:
-        raise misuse("random numbers fill a plane of (rows, cols): draw a stack plane by plane")
-    rows, cols = coordinates(shape, uint32)
-    return threefry((rows * shape[1] + cols, _word(counter)), (_word(seed), _word(stream)))
+    if not (shape := checked_shape(shape)) or math.prod(shape) > 2**32:
+        raise misuse("random numbers fill a plane, a stack or a vector of up to 2**32 elements")
+    place, *later = coordinates(shape, uint32)
+    for length, position in zip(shape[1:], later, strict=True):
+        place = place * length + position
+    return threefry((place, _word(counter)), (_word(seed), _word(stream)))
 
 
 def uniform(

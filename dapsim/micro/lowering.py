@@ -143,6 +143,8 @@ class _Block:
                 self.loop(op, op.body)
             elif op.name == "activity":
                 self.items.append(Probe(op, self.homes[op.args[0]]))
+            elif op.name == "shortcut":
+                continue
             elif op.name in ELEMENTWISE:
                 self.elementwise(op, op.name, op.args)
             elif op.name != "const":

@@ -24,3 +24,15 @@ def test_the_ledger_is_exact_under_chop_too():
         case.machine = replace(case.machine, rounding="chop")
         _, array = case.run("bits")
         assert array.executed_cycles == array.ledger.cycles > 0
+
+
+@pytest.mark.parametrize("first", range(2000, 2060, 20))
+def test_stacks_on_the_bit_engine(first):
+    for seed in range(first, first + 20):
+        array = check(Case(seed, length=16, stacked=True), "bits")
+        assert array.executed_cycles == array.ledger.cycles > 0
+
+
+@pytest.mark.parametrize("seed", range(2000, 2008))
+def test_stacks_on_the_fast_engine(seed):
+    check(Case(seed, stacked=True), "fast")

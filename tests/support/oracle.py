@@ -3,7 +3,7 @@
 import numpy as np
 
 import dapsim as dap
-from dapsim.ir import DEPTH
+from dapsim.ir import COL, DEPTH, ROW
 
 PLAIN = {
     "add": np.add,
@@ -29,12 +29,12 @@ PLAIN = {
     "ne": np.not_equal,
     "where": lambda a, b, mask: np.where(mask, a, b),
     "broadcast": lambda a: a,
-    "transpose": np.transpose,
 }
 REDUCTIONS = {"add": np.sum, "min": np.min, "max": np.max, "and": np.all, "or": np.any}
 
 
 def pull(a, offsets, axis, cyclic):
+    axis -= 2  # counted from the end, so that it serves planes and stacks
     source = np.indices(a.shape)[axis] + offsets
     moved = np.take_along_axis(a, source % a.shape[axis], axis)
     inside = cyclic | (source >= 0) & (source < a.shape[axis])
@@ -44,7 +44,7 @@ def pull(a, offsets, axis, cyclic):
 def key(a, axes, indices):
     at = dict(zip(axes, map(int, indices), strict=True))
     window = [slice(at[axis], at[axis] + 1) if axis in at else slice(None) for axis in (0, 1)]
-    return (at[DEPTH], *window) if a.ndim == 3 else tuple(window)
+    return (at.get(DEPTH, ...), *window)
 
 
 def convert(a, dtype):
@@ -62,7 +62,7 @@ def evaluate(op, args, scalars):
         case "argument":
             return scalars[op.attr]
         case "iota":
-            return np.arange(shape[op.attr]).reshape(shape)
+            return np.arange(shape[op.attr - 2]).reshape(shape)
         case "blank":
             return 0
         case "shl":
@@ -78,10 +78,19 @@ def evaluate(op, args, scalars):
             return pull(*args, route.axis, route.cyclic)
         case "resize":
             padded = np.pad(args[0], [(0, n) for n in shape])
-            return padded[: shape[0], : shape[1]]
+            return padded[tuple(map(slice, shape))]
+        case "stride":
+            axis, start, step, repeat = op.attr
+            return args[0].take(start + np.arange(shape[axis - 2]) // repeat * step, axis - 2)
+        case "transpose":
+            return args[0].swapaxes(*{None: (-2, -1), ROW: (0, 1), COL: (0, 2)}[op.attr])
+        case "reshape":
+            size = op.result.type.size
+            return np.pad(args[0].ravel(), (0, size))[:size].reshape(shape)
         case "reduce":
             values = args[0].astype(np.float64 if dtype.kind == "float" else dtype.storage)
-            return REDUCTIONS[op.attr[0]](values, axis=op.attr[1]).reshape(shape)
+            axes = (-2, -1) if op.attr[1] is None else op.attr[1] - 2
+            return REDUCTIONS[op.attr[0]](values, axis=axes).reshape(shape)
         case "index":
             return args[0][key(args[0], op.attr, args[1:])].reshape(shape)
         case "update":
@@ -108,6 +117,8 @@ class OracleRunner:
             args = [env[value] for value in op.args]
             if op.name == "activity":
                 self.tally(op, args[0].sum())
+            elif op.name == "shortcut":
+                continue
             elif op.name == "loop":
                 carried = args[1:]
                 for trip in range(int(args[0])):

@@ -39,6 +39,7 @@ def words(rng, dtype, shape):
 class Case:
     seed: int
     length: int = 12
+    stacked: bool = False  # stacks take part in everything, and shapes change
 
     def __post_init__(self):
         pick = random.Random(self.seed)
@@ -83,7 +84,8 @@ class Case:
 
         @dap.program
         def program(planes, stack, routes, count, weight):
-            writer = Writer(self, self.seed, [*planes, count, weight], [stack], routes, count)
+            pool = [*planes, count, weight, *[stack] * self.stacked]
+            writer = Writer(self, self.seed, pool, [stack], routes, count)
             writer.write(self.length)
             return writer.planes[len(planes) :], writer.variables
 
@@ -106,7 +108,15 @@ class Writer:
         makers = [self.unary, self.binary, self.binary, self.where, self.convert, self.shift]
         makers += [self.move, self.reshape, self.index, self.coordinates]
         makers += [] if self.masked else [self.reduce]
+        makers += [
+            self.deepen,
+            self.stride,
+            self.exchange,
+            self.refold,
+            self.slide,
+        ] * self.case.stacked
         statements = [self.declare, self.assign, self.assign, self.update, self.swap]
+        statements += [self.write_window, self.write_masked] * self.case.stacked
         statements += [self.loop, self.mask] if self.nesting < 2 else []
         for _ in range(length):
             if self.pick.random() < (0.5 if self.nesting else 0.7):
@@ -114,21 +124,24 @@ class Writer:
             else:
                 (self.pick.choice(statements) if self.variables else self.declare)()
 
-    def any(self, dtype=None):
-        pool = self.planes + [v for v in self.variables if len(v.shape) < 3]
+    def any(self, dtype=None, ndim=3):
+        pool = self.planes + [v for v in self.variables if v.ndim < 3 or self.case.stacked]
         plane = self.pick.choice(pool[-4:] if self.pick.random() < 0.5 else pool)
+        if plane.ndim > max(ndim, 2):
+            plane = plane[self.place(plane.shape[0])]
         return plane.astype(dtype or plane.dtype)
 
-    def full(self, dtype=None):
-        return self.any(dtype).broadcast(self.case.shape)
+    def full(self, dtype=None, ndim=3):
+        plane = self.any(dtype, ndim)
+        return plane.broadcast((DEPTH, *self.case.shape)[plane.ndim < 3 :])
 
     def shaped(self):
         plane = self.any()
         return plane if plane.shape else plane.broadcast(self.case.shape)
 
-    def operand(self, dtype):
+    def operand(self, dtype, ndim=3):
         if self.pick.random() < 0.7:
-            return self.any(dtype)
+            return self.any(dtype, ndim)
         return words(np.random.default_rng(self.pick.randrange(1000)), dtype, ()).item()
 
     def place(self, length):
@@ -138,9 +151,8 @@ class Writer:
         return self.pick.choice(scalars) % length
 
     def key(self, shape):
-        lengths = shape[-2:]
-        within = [self.place(n) if self.pick.random() < 0.5 else slice(None) for n in lengths]
-        return (self.place(DEPTH), *within) if len(shape) == 3 else tuple(within)
+        within = [self.place(n) if self.pick.random() < 0.5 else slice(None) for n in shape[-2:]]
+        return (self.place(shape[0]), *within) if len(shape) == 3 else tuple(within)
 
     def unary(self):
         a = self.any()
@@ -164,7 +176,9 @@ class Writer:
     def shift(self):
         reach = self.pick.choice([1, 3, 30])
         offsets = [self.pick.randint(-reach, reach) for _ in range(2)]
-        return self.shaped().neighbor(*offsets, edges=self.pick.choice([None, "cyclic", "planar"]))
+        a, edges = self.shaped(), self.pick.choice([None, "cyclic", "planar"])
+        depth = self.pick.randint(-DEPTH, DEPTH) if a.ndim == 3 else 0
+        return a.neighbor(*offsets, depth=depth, edges=edges)
 
     def move(self):
         return self.full().move(self.pick.choice(self.routes))
@@ -173,23 +187,67 @@ class Writer:
         a = self.shaped()
         other = [self.pick.choice([n, 1, 2 * n, self.pick.randint(1, 40)]) for n in a.shape]
         b = a.resize(other)
-        return (b.T.south if self.pick.random() < 0.5 else b.west).resize(a.shape)
+        return (b.swapaxes(-1, -2).south if self.pick.random() < 0.5 else b.west).resize(a.shape)
 
     def index(self):
         a = self.pick.choice([self.shaped(), *self.stacks, *(v for v in self.variables if v.shape)])
         return a[self.key(a.shape)]
 
     def coordinates(self):
-        return self.pick.choice(dap.coordinates(self.case.shape, dap.int16))
+        return self.pick.choice(dap.coordinates(self.full().shape, dap.int16))
 
     def reduce(self):
-        a, axis = self.shaped(), self.pick.choice([None, 0, 1])
+        a = self.shaped()
+        axis = self.pick.choice([None, *range(a.ndim), *[(1, 2), (0, 2)] * (a.ndim == 3)])
+        kept = {"axis": axis, "keepdims": a.ndim == 3 and axis != 0}
         name = self.pick.choice(["sum", "sum", "min", "max"])
         if a.dtype.kind != "float":
-            return getattr(a, name)(axis)
+            return getattr(a, name)(**kept)
         if name == "sum":
             a = a.astype(dap.dtype("int2")).astype(max(a.dtype, dap.float24, key=lambda d: d.bits))
-        return getattr(a, name)(axis) + 0.0  # which of two zeros wins is not defined
+        return getattr(a, name)(**kept) + 0.0  # which of two zeros wins is not defined
+
+    def deepen(self):
+        """A stack with any of its axes cut to length 1."""
+        a = self.any().broadcast((DEPTH, *self.case.shape))
+        lines = [slice(None) if self.pick.random() < 0.7 else self.place(n) for n in a.shape]
+        shape = [n if type(line) is slice else 1 for n, line in zip(a.shape, lines, strict=True)]
+        return a[tuple(lines)].reshape(shape)
+
+    def window(self, length):
+        step = self.pick.choice([1, 1, -1, 2, -2, 3, 4, 7])
+        return slice(self.pick.choice([None, self.pick.randrange(length)]), None, step)
+
+    def stride(self):
+        a = self.shaped()
+        part = a[tuple(map(self.window, a.shape))]
+        return part.repeat(self.pick.randint(1, 4), self.pick.randrange(a.ndim)).resize(a.shape)
+
+    def exchange(self):
+        a = self.shaped()
+        return a.transpose(self.pick.sample(range(a.ndim), a.ndim)).resize(a.shape)
+
+    def refold(self):
+        a = self.shaped()
+        if self.pick.random() < 0.5:
+            return a.reshape(self.pick.sample(a.shape, a.ndim)).resize(a.shape)
+        edges = self.pick.choice(["cyclic", "planar"])
+        return a.ravel().neighbor(self.pick.randint(-9, 9), edges=edges).reshape(a.shape)
+
+    def slide(self):
+        a, edges = self.shaped(), self.pick.choice(["cyclic", "planar"])
+        axis = self.pick.choice(["depth", "rows", "cols"][-a.ndim :])
+        return a.neighbor(**{axis: self.count - self.pick.randrange(4)}, edges=edges)
+
+    def write_window(self):
+        variable = self.pick.choice(self.variables)
+        key = tuple(map(self.window, variable.shape))
+        variable[key] = self.any(variable.dtype, variable.ndim).broadcast(variable.shape)[key]
+
+    def write_masked(self):
+        variable = self.pick.choice(self.variables)
+        on = self.any(dap.boolean, variable.ndim)
+        variable[on] = self.operand(variable.dtype, variable.ndim)
 
     def declare(self):
         blank = dap.zeros((DEPTH, *self.case.shape), self.any().dtype)
@@ -198,22 +256,22 @@ class Writer:
 
     def assign(self):
         variable = self.pick.choice(self.variables)
-        if len(variable.shape) == 3:
-            variable[self.place(DEPTH)] = self.any(variable.dtype)
+        if variable.ndim == 3 and (not self.case.stacked or self.pick.random() < 0.3):
+            variable[self.place(DEPTH)] = self.any(variable.dtype, 2)
         elif variable.dtype != dap.boolean and self.pick.random() < 0.5:
-            variable += self.operand(variable.dtype)
+            variable += self.operand(variable.dtype, variable.ndim)
         else:
-            variable.set(self.operand(variable.dtype))
+            variable.set(self.operand(variable.dtype, variable.ndim))
 
     def update(self):
         variable = self.pick.choice(self.variables)
         key = self.key(variable.shape)
-        variable[key] = self.full(variable.dtype)[key[-2:]]
+        variable[key] = self.full(variable.dtype, 2)[key[-2:]]
 
     def swap(self):
         a = self.pick.choice(self.variables)
         b = self.pick.choice([v for v in self.variables if v.type == a.type])
-        if len(a.shape) == 2:
+        if a.ndim == 2 or self.case.stacked:
             old = a.copy()
             a.set(b)
             b.set(old)
@@ -233,7 +291,7 @@ class Writer:
                 dap.until(writer.any().all())
 
     def mask(self):
-        condition, seed = self.any(dap.boolean), self.pick.random()
+        condition, seed = self.any(dap.boolean, 2), self.pick.random()
         with dap.mask(condition):
             self.inner(seed, True)
 
