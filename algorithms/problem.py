@@ -71,13 +71,6 @@ class Geometry:
                 raise InputError(f"the pixel size is {self.pixel_size:g}: give it in mm, above 0")
 
     @property
-    def angles(self) -> Floats:
-        """Each view's angle in degrees, from 0 to 360, free of the rounding of its steps."""
-        step = self.arc / self.views * (1 if self.direction == "ccw" else -1)
-        turned = step * np.arange(self.views, dtype=np.float64)
-        return np.round(self.start_angle % 360 + turned, 9) % 360
-
-    @property
     def millimeters(self) -> float:
         """The pixel size, for physics that cannot do without it."""
         if self.pixel_size is None:

@@ -136,16 +136,7 @@ class Result:
     @property
     def verdict(self) -> str | None:
         """The cross-check in words, if one was run."""
-        if self.check_error is None:
-            return None
-        bits = self.method.precision
-        distance = f"the images differ by {self.check_error:.4g} (relative L2)"
-        if self.check_error <= AGREEMENT[bits]:
-            return f"the array agrees with the reference solver: {distance}"
-        return (
-            f"the array DISAGREES with the reference solver: {distance}, and rounding to "
-            f"{bits} bits usually stays under {AGREEMENT[bits]:g}"
-        )
+        return verdict(self.check_error, self.method.precision)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -173,6 +164,19 @@ class Result:
 
     def _repr_html_(self) -> str:
         return dap.display.html("result", self.image, self.facts, self.ledger)
+
+
+def verdict(error: float | None, bits: int) -> str | None:
+    """In words, whether rounding to `bits` explains the distance from the reference solver."""
+    if error is None:
+        return None
+    distance = f"the images differ by {error:.4g} (relative L2)"
+    if error <= AGREEMENT[bits]:
+        return f"the array agrees with the reference solver: {distance}"
+    return (
+        f"the array DISAGREES with the reference solver: {distance}, and rounding to "
+        f"{bits} bits usually stays under {AGREEMENT[bits]:g}"
+    )
 
 
 def side_by_side(parts: Sequence[Result]) -> Result:

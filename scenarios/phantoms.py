@@ -68,7 +68,8 @@ def ellipse_integrals(geometry: Geometry, shapes: Iterable[Ellipse] = ELLIPSES) 
     """The sinogram of ellipses in closed form: the area that each bin's strip cuts from them."""
     half = geometry.size / 2
     edges = (np.arange(geometry.bins + 1) - geometry.bins / 2 - geometry.center_offset) / half
-    t = np.radians(geometry.angles)[:, None]
+    step = geometry.arc / geometry.views * (1 if geometry.direction == "ccw" else -1)
+    t = np.radians(geometry.start_angle + step * np.arange(geometry.views))[:, None]
     sinogram = np.zeros((geometry.views, geometry.bins))
     for e in shapes:
         turned = t - math.radians(e.angle)

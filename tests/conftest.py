@@ -9,6 +9,12 @@ settings.register_profile(
 settings.load_profile("dapsim")
 
 
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own is named after the test, whose words an error with a path would then match."""
+    return tmp_path_factory.mktemp("t")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets, which are not part of the repository."""

@@ -14,6 +14,7 @@ import numpy as np
 
 import dapsim as dap
 from dapsim.algorithms.constraints import DEPENDENT, GROWTH, HALVINGS, INERTIA, SHRINK, Constraints
+from dapsim.algorithms.em.background import with_smooth_background
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.gem import Gem, first_ratio
 from dapsim.algorithms.em.likelihood import Emission
@@ -194,7 +195,8 @@ def reconstruct_constrained(
     out the mixing step, to show why it is needed.
     """
     solvers = Solvers(array, solver, check)
-    method = _suitable(method or Method(), problem)
+    problem, method = with_smooth_background(problem, method or Method())
+    method = _suitable(method, problem)
     method = replace(method, initial=_feasible_start(problem, constraints, method))
     given = (problem, constraints.orthonormal(), method, mixing)
 

@@ -13,6 +13,7 @@ from dapsim.algorithms.em.default_weight import Survey, least_risk
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.algorithms.penalties.convexity import check_convexity
+from dapsim.algorithms.penalties.neighbors import shifts_on
 from dapsim.algorithms.problem import ParallelBeam, Problem
 
 # Both were set from simulated scans. The first makes up for the filter being only a model.
@@ -47,7 +48,7 @@ def _filled(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) 
         if not method.anneals:
             return method
         return _with_betas(_with_costs(method, shape, survey), shape, survey)
-    shifts = penalty.shifts_on(shape, method.periodic)
+    shifts = shifts_on(penalty, shape, method.periodic)
     if not shifts:
         note = "no penalty: its shifts join no two pixels of this image"
         return method.noted(note, penalty="none", weight=None)
@@ -130,7 +131,7 @@ def _with_betas(method: Method, shape: Sequence[int], survey: Callable[[], Surve
         start = start or FREEZING / method.break_cost
     elif start is None:
         start = HOT / method.break_cost
-        shifts = PENALTIES["quadratic"].shifts_on(shape, method.periodic)
+        shifts = shifts_on(PENALTIES["quadratic"], shape, method.periodic)
         levels = [s.level for s in survey().spectra(shifts)]
         strain = start * method.weight * max(levels, default=0) ** 2
         start /= 2 ** math.ceil(math.log2(max(strain / HOT_STRAIN, 1)))

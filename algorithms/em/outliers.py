@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from dapsim.algorithms.problem import Floats, Geometry, Indices
+from dapsim.algorithms.systems.views import view_angles
 
 Mask = NDArray[np.bool_]
 
@@ -196,7 +197,7 @@ def _preview_grid(geometry: Geometry) -> tuple[Floats, float]:
 
 def _bins_of(geometry: Geometry, points: Floats, views: slice) -> Indices:
     """For each view, the bin nearest to each point."""
-    t = np.radians(geometry.angles[views])[:, None]
+    t = np.radians(view_angles(geometry)[views])[:, None]
     s = points[:, 0] * np.cos(t) + points[:, 1] * np.sin(t)
     nearest = np.rint(s + (geometry.bins - 1) / 2 + geometry.center_offset)
     return np.clip(nearest, 0, geometry.bins - 1).astype(np.intp)

@@ -11,6 +11,7 @@ import numpy as np
 
 import dapsim as dap
 from dapsim.algorithms.em.annealing import Annealer, annealing_plan
+from dapsim.algorithms.em.background import with_smooth_background
 from dapsim.algorithms.em.consistency import noise_deviance
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.diagnosis import diagnose
@@ -52,7 +53,8 @@ def reconstruct(
     `check_geometry` judges whether any image could explain the counts, for `Result.fit`.
     """
     solvers = Solvers(array, solver, check)
-    method = with_defaults(checked_method(method or Method(), problem), [problem])
+    problem, method = with_smooth_background(problem, checked_method(method or Method(), problem))
+    method = with_defaults(method, [problem])
     has_data = not (solvers.booked and solvers.booked.engine == "count")
     noise = noise_deviance(problem.counts) if has_data else 0
     geometry = _diagnosis(problem) if has_data and check_geometry else None

@@ -116,22 +116,6 @@ class Penalty:
             raise InputError(f"{len(weights)} weights for {count} shifts: give one for each")
         return weights
 
-    def shifts_on(self, shape: Sequence[int], periodic: bool) -> tuple[Shift, ...]:
-        """The shifts that join two different sites of this lattice, without their inverses."""
-        if self.permutations is not None:
-            raise InputError("a mesh has no wires for arbitrary permutations: give shifts instead")
-        axes = len(shape)
-        offsets = self.shifts or np.eye(axes, dtype=int).tolist()
-        shifts = []
-        for offset, weight in zip(offsets, self.weights_for(len(offsets)), strict=True):
-            if len(offset) > axes:
-                raise InputError(f"shift {offset} has more axes than an image of {tuple(shape)}")
-            steps = (0,) * (axes - len(offset)) + tuple(offset)
-            moves = any(np.mod(steps, shape)) if periodic else all(np.abs(steps) < shape)
-            if moves:
-                shifts.append(Shift(steps, weight))
-        return tuple(shifts)
-
 
 class WeightedPenalty(NamedTuple):
     """A penalty as it enters the objective."""

@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 import dapsim as dap
 from dapsim.algorithms import penalties
 from dapsim.algorithms.penalties.differentiation import Leaf, Term, slope_of, value_of
-from dapsim.algorithms.penalties.neighbors import Colors, Link, Neighbors, color_shifts, load_colors
+from dapsim.algorithms.penalties.neighbors import (
+    Colors,
+    Link,
+    Neighbors,
+    color_shifts,
+    load_colors,
+    shifts_on,
+)
 from dapsim.algorithms.sums import total, weighted
 
 SiteRule = Callable[[dap.Plane, dap.Plane, dap.Plane], dap.Plane]  # (x, c, b) -> each best x
@@ -205,7 +212,7 @@ def load_roughness(
 ) -> Roughness:
     """Sites outside `valid` drop out of the penalty."""
     penalty = term.penalty
-    shifts = penalty.shifts_on(shape, term.periodic)
+    shifts = shifts_on(penalty, shape, term.periodic)
     mask = None if valid is None else array.load(valid, name="valid pixels")
     neighbors = Neighbors(shifts, term.periodic, mask)
     weight = array.load(term.weight, dtype, "weight")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 import dapsim as dap
 from dapsim.algorithms.coloring import Coloring, color_lattice
-from dapsim.algorithms.penalties import Shift
+from dapsim.algorithms.penalties import Penalty, Shift
 from dapsim.algorithms.sums import total, weighted, wide_sum
+from dapsim.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,23 @@ class Neighbors:
         """The weighted sum of a term over every edge, once each, in at least 32 bits."""
         links = [link for link in self.links() if link.forward]
         return wide_sum(total(weighted(k.weight, self.where(k, term(k), 0)) for k in links))
+
+
+def shifts_on(penalty: Penalty, shape: Sequence[int], periodic: bool) -> tuple[Shift, ...]:
+    """The shifts that join two different sites of this lattice, without their inverses."""
+    if penalty.permutations is not None:
+        raise InputError("a mesh has no wires for arbitrary permutations: give shifts instead")
+    axes = len(shape)
+    offsets = penalty.shifts or np.eye(axes, dtype=int).tolist()
+    shifts = []
+    for offset, weight in zip(offsets, penalty.weights_for(len(offsets)), strict=True):
+        if len(offset) > axes:
+            raise InputError(f"shift {offset} has more axes than an image of {tuple(shape)}")
+        steps = (0,) * (axes - len(offset)) + tuple(offset)
+        moves = any(np.mod(steps, shape)) if periodic else all(np.abs(steps) < shape)
+        if moves:
+            shifts.append(Shift(steps, weight))
+    return tuple(shifts)
 
 
 @lru_cache(maxsize=8)

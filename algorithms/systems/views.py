@@ -17,12 +17,19 @@ from dapsim.algorithms.problem import Floats, Geometry, Indices, Views
 _QUADRANTS = (0, 2, 1, 3)  # top and bottom, then left and right
 
 
+def view_angles(geometry: Geometry) -> Floats:
+    """Each view's angle in degrees, from 0 to 360, free of the rounding of its steps."""
+    step = geometry.arc / geometry.views * (1 if geometry.direction == "ccw" else -1)
+    turned = step * np.arange(geometry.views, dtype=np.float64)
+    return np.round(geometry.start_angle % 360 + turned, 9) % 360
+
+
 def quadrants_and_tilts(geometry: Geometry) -> tuple[Indices, Floats]:
     """The side of the image that each view is nearest, and its angle from that side in radians.
 
     The sides are 0 top, 1 left, 2 bottom and 3 right.
     """
-    past_diagonal = geometry.angles + 45
+    past_diagonal = view_angles(geometry) + 45
     return (past_diagonal // 90).astype(np.intp) % 4, np.radians(past_diagonal % 90 - 45)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +48,7 @@ class Stepper:
         self.step(sys.maxsize)
         results = zip(self._graph.results, self._run.results(), strict=True)
         arrays: Iterator[Any] = (self._engine.peek(value.type, region) for value, region in results)
-        return self._results.fill(lambda type: unfolded(next(arrays), type))
+        return self._results.fill(lambda type: cast(Any, unfolded(next(arrays), type)))
 
     @property
     def cycles(self) -> int:

@@ -35,6 +35,7 @@ def project(
     """Project an image or a volume into expected counts or, with --seed, noisy ones."""
     from dataclasses import replace
 
+    from dapsim.algorithms.result import verdict
     from dapsim.scenarios import files
     from dapsim.scenarios.cli.shared import forward_model, inputs
     from dapsim.scenarios.figures import pictures
@@ -51,7 +52,7 @@ def project(
 
         header = replace(scan.header, content="projections", units="counts", georeference=None)
         files.write_image(output, "sinogram", sinogram, header, formats)
-        output.figure("sinogram.png", pictures.sinogram(sinogram, Path(image).name))
+        output.figure("sinogram.png", lambda: pictures.sinogram(sinogram, Path(image).name))
         given = {"image": image, "counts": counts, "seed": seed, "precision": precision}
         record = output.finish(
             given | scan.settings | vars(hardware),
@@ -68,7 +69,7 @@ def project(
                 "geometry": "\n".join([scan.describe(), *header.notes]),
                 "counts": f"{sinogram.sum():,.7g}, {kind}",
                 **terminal.cost_rows(made.ledger),
-                **terminal.check_row(made.check_error),
+                "cross-check": verdict(made.check_error, precision),
                 "results": output.folder,
             }
         )

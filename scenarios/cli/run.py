@@ -13,6 +13,7 @@ from dapsim.algorithms.method import (
     WEIGHT,
     SolverName,
 )
+from dapsim.algorithms.result import AGREEMENT
 from dapsim.array import EngineName
 from dapsim.errors import InputError
 from dapsim.machine import Mapping as Layout
@@ -110,6 +111,7 @@ def run(
             output.array(f"{name}.npy", values)
         title = chosen.settings.title
         output.text("table.csv", csv_text([{"title": title, **row} for row in outcome.rows]))
+        summary = terminal.cost_rows(outcome.cost) | {"cross-check": _worst_verdict(outcome)}
         write_report(
             output,
             title,
@@ -118,14 +120,20 @@ def run(
             settings=settings,
             tables={"Table": outcome.rows},
             figures=figures,
+            summary=summary,
             profile=Profile(outcome.ledger) if outcome.ledger else None,
         )
         record = output.finish(settings, **_keys(outcome))
     if not quiet:
         print(f"{title}\n\n{display.table_text(outcome.rows)}\n")
-        rows = terminal.cost_rows(outcome.cost) | terminal.check_row(outcome.check_error)
-        terminal.summarize({**rows, "report": output.folder / "report.html"})
+        terminal.summarize({**summary, "report": output.folder / "report.html"})
     return record
+
+
+def _worst_verdict(outcome: "Outcome") -> str | None:
+    results = [run.result for run in outcome.runs.values() if run.result.verdict]
+    results.sort(key=lambda result: (result.check_error or 0) / AGREEMENT[result.method.precision])
+    return results[-1].verdict if results else None
 
 
 def _keys(outcome: "Outcome") -> dict[str, Any]:

@@ -13,6 +13,7 @@ from dapsim.algorithms.problem import (
     checked_image,
 )
 from dapsim.algorithms.reference.systems import operator
+from dapsim.algorithms.systems.views import view_angles
 from dapsim.scenarios import phantoms
 
 GEOMETRY = Geometry(16, 3, 4, pixel_size=4)
@@ -93,7 +94,7 @@ def test_one_length_is_a_row():
 
 def test_views_turn_either_way():
     clockwise = Geometry(8, 4, 8, arc=180, start_angle=30, direction="cw")
-    np.testing.assert_array_equal(clockwise.angles, [30, 345, 300, 255])
+    np.testing.assert_array_equal(view_angles(clockwise), [30, 345, 300, 255])
 
 
 def test_a_constant_blur_needs_no_real_radius():

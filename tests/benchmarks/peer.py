@@ -19,6 +19,7 @@ from torch.nn.functional import affine_grid, grid_sample
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam
+from dapsim.algorithms.systems.views import view_angles
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.volume import Volume, reconstruct_volume
 
@@ -32,7 +33,7 @@ class PeerGeometry:
     def __init__(self, geometry):
         self.geometry = geometry
         size, views, bins = geometry.size, geometry.views, geometry.bins
-        angles = torch.tensor(np.radians(geometry.angles), dtype=torch.float32)
+        angles = torch.tensor(np.radians(view_angles(geometry)), dtype=torch.float32)
         cos, sin = angles.cos(), angles.sin()
         x = torch.arange(size) - (size - 1) / 2
         s = (x[None, :, None] * cos - x[:, None, None] * sin).reshape(-1, views, 1)

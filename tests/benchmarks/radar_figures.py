@@ -13,7 +13,7 @@ from scipy import ndimage
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
-from constrained_cases import EDGE_COSTS, cases, lopsided, scipy_optimum
+from constrained_cases import PENALTY_NAMES, cases, lopsided, scipy_optimum
 from radar_scenes import decibel_error, scenes, speckle, stripes
 
 import dapsim as dap
@@ -135,7 +135,7 @@ def winnipeg():
 
 def constraints():
     violations, errors = [], []
-    for (problem, rows, weight), penalty in itertools.product(cases().values(), EDGE_COSTS):
+    for (problem, rows, weight), penalty in itertools.product(cases().values(), PENALTY_NAMES):
         weight = None if penalty == "none" else weight
         best = scipy_optimum(problem, rows, penalty, weight)
         for initial in (None, lopsided(best.shape)):

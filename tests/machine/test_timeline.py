@@ -116,6 +116,7 @@ def test_the_chrome_trace_shows_each_resource_doing_one_thing_at_a_time(
     timeline = simulate(jobs, MACHINE, arrays=arrays, buffers=buffers, channel=channel)
     events = json.loads(json.dumps(timeline.chrome_trace()))["traceEvents"]
     lanes = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert set(lanes.values()) >= {name for name, busy in timeline.busy.items() if busy}
     for tid, name in lanes.items():
         lane = [e for e in events if e["ph"] == "X" and e["tid"] == tid]
         assert sum(e["dur"] for e in lane) == pytest.approx(timeline.busy[name] * 1e6, abs=0.1)

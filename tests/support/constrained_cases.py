@@ -6,7 +6,7 @@ from scipy import optimize
 
 from dapsim.algorithms import Constraints, Convolution, Identity, Method, Problem
 
-EDGE_COSTS = ("divergence", "good", "quadratic", "none")
+PENALTY_NAMES = ("divergence", "good", "quadratic", "none")
 
 
 def cases():

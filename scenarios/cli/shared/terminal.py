@@ -52,10 +52,6 @@ def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) 
     return rows
 
 
-def check_row(error: float | None) -> dict[str, str]:
-    return {} if error is None else {"check": f"{error:.2g} from the reference (relative L2)"}
-
-
 def summarize(rows: Mapping[str, object]) -> None:
     """Print labelled text, leaving out what is empty."""
     width = max(len(label) for label, text in rows.items() if text)

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from constrained_cases import EDGE_COSTS, cases, lopsided, scipy_optimum
+from constrained_cases import PENALTY_NAMES, cases, lopsided, scipy_optimum
 
 import dapsim as dap
 from dapsim.algorithms import Constraints, Identity, Method, Problem, reconstruct_constrained
@@ -55,7 +55,7 @@ def test_compatibility_with_a_shift(rows, values, shift, compatible):
     assert Constraints(rows, values).compatible(shift) is compatible
 
 
-@pytest.mark.parametrize("penalty", EDGE_COSTS)
+@pytest.mark.parametrize("penalty", PENALTY_NAMES)
 @pytest.mark.parametrize("case", CASES)
 def test_the_estimate_is_scipys_from_any_start(array, case, penalty):
     problem, constraints, weight = CASES[case]

@@ -130,6 +130,16 @@ def test_a_measured_background_is_smoothed_and_says_so():
     assert with_smooth_background(smoothed, Method())[0] is smoothed
 
 
+def test_a_very_noisy_background_gives_nearly_the_image_of_the_exact_one():
+    counts = SCAN.rng.poisson(SCAN.mean + SCAN.scatter)
+    exact, measured = (
+        reconstruct(Problem(CAMERA, counts, background))
+        for background in (SCAN.scatter, 10 * SCAN.rng.poisson(SCAN.scatter / 10))
+    )
+    assert SCAN.error(measured.image, SCAN.body) < 1.05 * SCAN.error(exact.image, SCAN.body)
+    assert "background was smoothed" in measured.notes[0]
+
+
 def test_a_computed_background_is_kept_however_rough():
     rng = np.random.default_rng(0)
     for background in (SCAN.scatter, SCAN.scatter * rng.uniform(0, 2, CAMERA.data_shape)):

@@ -10,24 +10,23 @@ from dapsim.algorithms import (
     Identity,
     Method,
     ParallelBeam,
-    Penalty,
     Problem,
     reconstruct,
 )
-from dapsim.algorithms.penalties import weak_terms
-from dapsim.algorithms.systems import discretization
+from dapsim.algorithms.penalties import m_steps, weak_terms
+from dapsim.algorithms.systems import discretization, views
 from dapsim.scenarios import cli, phantoms
 from dapsim.scenarios.output import read_result
 
 
 def reverse_the_rotation(patch):
-    angles = Geometry.angles.fget
-    patch.setattr(Geometry, "angles", property(lambda geometry: -angles(geometry) % 360))
+    angles = views.view_angles
+    patch.setattr(views, "view_angles", lambda geometry: -angles(geometry) % 360)
 
 
 def drop_a_penalty_axis(patch):
-    shifts_on = Penalty.shifts_on
-    patch.setattr(Penalty, "shifts_on", lambda *args: shifts_on(*args)[1:])
+    shifts_on = m_steps.shifts_on
+    patch.setattr(m_steps, "shifts_on", lambda *args: shifts_on(*args)[1:])
 
 
 def take_the_fwhm_for_sigma(patch):

@@ -138,7 +138,7 @@ def test_loops_that_add_into_parts_run_in_parallel(write, parallel):
 def test_results_do_not_depend_on_threads_or_on_other_callers():
     alone, _ = swept(dap.Array(threads=1))
     with ThreadPoolExecutor(3) as pool:
-        for results, _ in pool.map(lambda _: swept(dap.Array()), range(12)):
+        for results, _ in pool.map(lambda _: swept(dap.Array(threads=3)), range(12)):
             for a, b in zip(results, alone, strict=True):
                 np.testing.assert_array_equal(a, b)
 

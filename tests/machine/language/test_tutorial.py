@@ -44,4 +44,4 @@ def test_program_is_right_on_both_engines(tutorial, check):
     fast, bits = dap.Array(engine="fast"), dap.Array(engine="bits")
     check(tutorial, fast)
     check(tutorial, bits)
-    assert fast.ledger.cycles == bits.ledger.cycles
+    assert fast.ledger.cycles == bits.ledger.cycles == bits.executed_cycles

@@ -62,13 +62,13 @@ def test_the_extreme_words_stay_inside_the_interval(real):
 
 @pytest.mark.parametrize(
     ("machine", "mapping", "engine"),
-    [("dap610", "sheet", "fast"), ("dap510", "sheet", "bits"), ("dap510", "crinkle", "bits")],
+    [("dap610", "sheet", "bits"), ("dap510", "sheet", "bits"), ("dap510", "crinkle", "bits")],
 )
 def test_one_stream_on_any_grid_mapping_or_engine(machine, mapping, engine):
     array = dap.Array(machine, mapping=mapping, engine=engine)
     expected = draw(uniform, 5, 9, shape=(33, 7))
     assert np.array_equal(draw(uniform, 5, 9, shape=(33, 7), array=array), expected)
-    assert array.ledger.cycles > 20 * 32  # at least one cycle for each bit of each round
+    assert array.ledger.by_kind["arithmetic"] > 20 * 32  # a cycle for each bit of each round
 
 
 def test_a_loop_counter_gives_a_new_draw_on_each_trip():

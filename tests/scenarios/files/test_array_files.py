@@ -84,9 +84,14 @@ def test_a_header_that_claims_a_terabyte_is_refused(tmp_path):
 
 
 def test_pickles_are_never_loaded(tmp_path):
-    np.save(tmp_path / "a.npy", np.array([{}, {}]), allow_pickle=True)
+    class LeavesAMark:
+        def __reduce__(self):
+            return (tmp_path / "unpickled").touch, ()
+
+    np.save(tmp_path / "a.npy", np.array([LeavesAMark()]), allow_pickle=True)
     with pytest.raises(InputError, match="not numbers"):
         read(tmp_path / "a.npy")
+    assert not (tmp_path / "unpickled").exists()
 
 
 def test_one_of_several_arrays_must_be_named(tmp_path):

@@ -97,6 +97,8 @@ def test_a_sweep_is_a_tidy_table_of_its_scenarios_rows():
     ]
     alone = load_scenario("scaling", machine="icl-dap", size=17, views=8, grids=[4, 8]).run().rows
     assert [int(row["cycles"]) for row in rows[-4:]] == [row["cycles"] for row in alone]
+    # The two machines differ only in their clocks, once the grids are given.
+    assert float(rows[-1]["machine_seconds"]) == pytest.approx(int(rows[-1]["cycles"]) / 5e6)
     assert {row["title"] for row in rows} == {"'=1+1"}
     assert {"sweep-machine.png", "sweep-size.png", "report.html"} <= {
         p.name for p in Path("s").iterdir()
