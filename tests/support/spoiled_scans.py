@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from dapsim.algorithms import Geometry, ParallelBeam, Problem
 from dapsim.algorithms.reference.systems import operator
+from dapsim.algorithms.systems.views import view_angles
 
 CLEARANCE = 4  # pixels between a spoiler and the part of the body that is judged
 
@@ -60,7 +61,7 @@ def _bad_pixel(gain, offset):
 
 
 def _wild_count(scan):
-    counts, t = scan.problem().counts.copy(), np.radians(scan.camera.geometry.angles[7])
+    counts, t = scan.problem().counts.copy(), np.radians(view_angles(scan.camera.geometry)[7])
     counts[7, scan.bad_bin] = 32767
     clear = abs(scan.x * np.cos(t) + scan.y * np.sin(t) - scan.bad_ray) > CLEARANCE
     return Problem(scan.camera, counts), scan.body & clear
