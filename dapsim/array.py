@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
-from weakref import WeakKeyDictionary
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, cast, get_args
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,7 +26,7 @@ from dapsim.language.program import Call, Program, Traced
 from dapsim.language.rules import Long, checked_shape, folded, unfolded
 from dapsim.language.trace import active, current, misuse, user_line
 from dapsim.language.tree import Form, form
-from dapsim.ledger import Account, Bill, Entry, Ledger, Peak
+from dapsim.ledger import Account, Bill, Demand, Entry, Ledger, Peak
 from dapsim.machine import Machine, Mapping, load_machine
 from dapsim.routes import control_words
 
@@ -55,6 +55,13 @@ class _Label(NamedTuple):
     transfer_cycles: int
 
 
+class _Lease(ref["Stored"]):
+    """Tells the array that a plane has gone. A `__del__` would swallow any Ctrl-C that it met."""
+
+    __slots__ = ("label",)
+    label: _Label
+
+
 class Stored(Plane):
     """A plane in an array's local memory. It stays there for as long as Python refers to it."""
 
@@ -64,12 +71,10 @@ class Stored(Plane):
         self.handle = handle
         self.form = label.form
         self.type = label.form.detail
-        array._held[label.name] += label.bits
+        lease = _Lease(self, array._dropped.append)
+        lease.label = label
+        array._leases[id(lease)] = lease
         array._used += label.bits
-
-    def __del__(self) -> None:
-        self.array._held[self.label.name] -= self.label.bits
-        self.array._used -= self.label.bits
 
     def __reduce__(self) -> Any:
         raise misuse("a loaded plane cannot be copied or pickled: use .read()")
@@ -151,6 +156,7 @@ class Array:
 
     `engine` is "fast" (compiled loops), "bits" (the microcode, bit by bit) or "count" (cycles and
     memory only, with no data). `threads` limits the fast engine's use of the host's cores.
+    With `overcommit`, what exceeds local memory runs all the same, and `ledger.fits` tells.
     """
 
     def __init__(
@@ -160,6 +166,7 @@ class Array:
         mapping: Mapping = "crinkle",
         engine: EngineName = "fast",
         threads: int | None = None,
+        overcommit: bool = False,
     ) -> None:
         setup = Setup(machine, mapping, engine, threads)
         if adjust := on_new_array.get():
@@ -170,11 +177,13 @@ class Array:
         self.machine = load_machine(setup.machine)
         self.mapping = setup.mapping
         self.engine = setup.engine
+        self._overcommits = overcommit or setup.engine == "count"
         self._engine = self._start_engine(setup.threads)
         self._prepared: WeakKeyDictionary[Any, dict[Any, _Prepared]] = WeakKeyDictionary()
         self._books: list[_Book] = []
         self._transfers: Counter[tuple[str, _Label, tuple[str, int]]] = Counter()
-        self._held: Counter[str] = Counter()
+        self._leases: dict[int, _Lease] = {}
+        self._dropped: list[_Lease] = []
         self._used = 0
         self._peak = Peak()
 
@@ -214,7 +223,7 @@ class Array:
             type = Type(type.dtype, Long(type.shape[1:]))
         file, line = place = user_line()
         label = self._label(name or f"the plane loaded at {Path(file).name}:{line}", type)
-        self._reserve(label.bits, [(label.name, label.bits)], f"{label.name} ({type})")
+        self._reserve(f"{label.name} ({type})", label)
         make = data.make
         handle = self._engine.load(label.held, lambda: _shaped(_words(make(), type.dtype), type))
         self._transfers["load", label, place] += 1
@@ -235,18 +244,20 @@ class Array:
         prepared = self._prepared.get(program, {}).get(call.forms)
         if prepared is None or not prepared.traced.inputs.are_unchanged():
             prepared = self._prepare(program, call)
-        if self._used + prepared.price.working_bits > self._peak.bits:
-            self._reserve(prepared.price.working_bits, prepared.price.holders, program.name)
-        results = zip(prepared.labels, prepared.runner(handles, call.scalars), strict=True)
+        if self._in_use() + prepared.price.working_bits > self._peak.bits:
+            self._reserve(program.name, prepared.traced.graph)
+        made = prepared.runner(handles, call.scalars)
         prepared.book.calls += 1
-        result: R = prepared.traced.results.fill(lambda _: Stored(self, *next(results)))
-        return result
+        if (shape := prepared.traced.results).kind is Plane:
+            return cast(R, Stored(self, prepared.labels[0], made[0]))
+        results = zip(prepared.labels, made, strict=True)
+        return cast(R, shape.fill(lambda _: Stored(self, *next(results))))
 
     def _prepare(self, program: Program[..., Any], call: Call) -> _Prepared:
         traced = program.trace(call, self.machine.edges)
         graph = traced.graph
         price, bill = _priced(graph, self.machine, self.mapping)
-        self._reserve(price.working_bits, price.holders, program.name)
+        self._reserve(program.name, graph)
         types = (value.type for op in graph.walk() for value in (*op.args, *op.results))
         if self.engine != "count" and any(math.prod(t.extent) > MAX_ELEMENTS for t in types):
             raise misuse(f"a plane of over {MAX_ELEMENTS:,} elements is too large to simulate")
@@ -262,22 +273,39 @@ class Array:
         cycles = costs.transfer_cycles(held, self.machine, self.mapping)
         return _Label(name, form(Plane, type), costs.footprint(held, self.machine), held, cycles)
 
-    def _reserve(self, bits: int, holders: Sequence[tuple[str, int]], purpose: str) -> None:
-        """Note the peak of memory use, or refuse what does not fit."""
-        if self._used + bits <= self._peak.bits:
+    def _in_use(self) -> int:
+        """The bits of each PE's memory that planes hold now."""
+        while self._dropped:
+            self._used -= self._leases.pop(id(self._dropped.pop())).label.bits
+        return self._used
+
+    def _reserve(self, purpose: str, newcomer: _Label | Graph) -> None:
+        """Note the peak of memory use that a plane or a program brings, or refuse it."""
+        graph, labels = None, []
+        if isinstance(newcomer, Graph):
+            graph, price = newcomer, _priced(newcomer, self.machine, self.mapping)[0]
+            bits, holders = price.working_bits, Counter(dict(price.holders))
+        else:
+            bits, holders, labels = newcomer.bits, Counter[str](), [newcomer]
+        if self._in_use() + bits <= self._peak.bits:
             return
-        held = self._held.copy()
-        for name, share in holders:
-            held[name] += share
-        peak = Peak(self._used + bits, tuple((+held).most_common()))
-        if peak.bits > self.machine.memory_bits and self.engine != "count":
-            largest = ", ".join(f"{name} ({share:,})" for name, share in peak.holders[:3])
+        labels += [lease.label for lease in [*self._leases.values()]]
+        for label in labels:
+            holders[label.name] += label.bits
+        demand = Demand(tuple(label.held for label in labels), graph, self.mapping)
+        peak = Peak(self._used + bits, tuple((+holders).most_common()), demand)
+        if peak.bits > self.machine.memory_bits and not self._overcommits:
+            largest = ", ".join(f"{name} ({bits:,})" for name, bits in peak.holders[:3])
+            roomier = "".join(f" (this much fits {name})" for name in demand.presets()[:1])
             raise MemoryFullError(
                 f"{purpose} does not fit: it takes {self.machine.name} to {peak.bits:,} bits per "
                 f"PE, of {self.machine.memory_bits:,}. The largest parts are {largest}. Use a "
-                "machine with more PEs or memory, shorter words, or smaller data"
+                f"machine with more PEs or memory{roomier}, shorter words, or smaller data"
             )
         self._peak = peak
+
+    def presets_that_fit(self) -> list[str]:
+        return self.ledger.presets_that_fit()
 
     @property
     def executed_cycles(self) -> int | None:

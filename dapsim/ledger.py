@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from dapsim import display
-from dapsim.costs import Kind, Price
-from dapsim.ir import Block, Graph, Op
-from dapsim.machine import Machine
+from dapsim.costs import Kind, Price, footprint, price
+from dapsim.ir import Block, Graph, Op, Type
+from dapsim.machine import Machine, load_machine, presets
+from dapsim.machine import Mapping as Layout
 
 K = TypeVar("K", bound=Hashable)
 
@@ -34,11 +35,30 @@ class Entry(NamedTuple):
     useful: float  # the same, less the PEs that a mask had switched off
 
 
-class Peak(NamedTuple):
+class Demand(NamedTuple):
+    """What is in local memory at one moment, in terms that hold on any machine."""
+
+    planes: tuple[Type, ...] = ()
+    running: Graph | None = None
+    mapping: Layout = "crinkle"
+
+    def bits_on(self, machine: Machine) -> int:
+        working = price(self.running, machine, self.mapping).working_bits if self.running else 0
+        return working + sum(footprint(type, machine) for type in self.planes)
+
+    def presets(self) -> list[str]:
+        """Those that have room for it, from the fewest PEs to the most."""
+        machines = sorted(map(load_machine, presets()), key=lambda each: each.rows * each.cols)
+        return [each.name for each in machines if self.bits_on(each) <= each.memory_bits]
+
+
+@dataclass(frozen=True, order=True)
+class Peak:
     """The most local memory in use at one time, and what filled it, in bits per PE."""
 
     bits: int = 0
     holders: tuple[tuple[str, int], ...] = ()
+    demand: Demand = field(default_factory=Demand, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -68,6 +88,10 @@ class Ledger:
     @property
     def fits(self) -> bool:
         return self.memory.bits <= self.machine.memory_bits
+
+    def presets_that_fit(self) -> list[str]:
+        """The presets that have room for the peak, from the fewest PEs to the most."""
+        return self.memory.demand.presets()
 
     def by(self, key: Callable[[Account], K]) -> dict[K, int]:
         """Cycles grouped by any part of their account, largest first."""

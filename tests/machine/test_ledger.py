@@ -76,3 +76,15 @@ def test_reading_costs_cycles_and_peeking_does_not():
     x.read()
     assert array.ledger.cycles > loaded.cycles
     assert array.ledger.bytes_read == array.ledger.bytes_loaded == 4 * ONES.size
+
+
+def test_an_overcommitted_array_runs_and_names_a_machine_that_fits():
+    tiny = dap.Machine("tiny", 32, 32, memory_bits=100)
+    double, data = dap.program(lambda x: x + x), np.ones((64, 64))
+    with pytest.raises(dap.MemoryFullError, match="fits dap510"):
+        dap.Array(tiny).load(data)
+    array = dap.Array(tiny, overcommit=True)
+    assert (double(array.load(data)).read() == 2).all() and not array.ledger.fits
+    array = dap.Array(engine="count")
+    double(array.load(dap.Lazy((2, 4096, 4096), list)))  # 2 Mbit a PE on 32x32, with the result
+    assert array.presets_that_fit() == ["dap610", "icl-dap", "mpp"]
