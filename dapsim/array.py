@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import repeat
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, cast, get_args
-from weakref import WeakKeyDictionary, ref
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
+from weakref import ref
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -179,7 +180,7 @@ class Array:
         self.engine = setup.engine
         self._overcommits = overcommit or setup.engine == "count"
         self._engine = self._start_engine(setup.threads)
-        self._prepared: WeakKeyDictionary[Any, dict[Any, _Prepared]] = WeakKeyDictionary()
+        self._prepared: dict[int, dict[Any, Any]] = {}  # by the id of a program, while it lives
         self._books: list[_Book] = []
         self._transfers: Counter[tuple[str, _Label, tuple[str, int]]] = Counter()
         self._leases: dict[int, _Lease] = {}
@@ -238,10 +239,12 @@ class Array:
         return program.trace(program.gather(args, kwargs), self.machine.edges).graph
 
     def execute(self, program: Program[..., R], call: Call) -> R:
-        handles = [plane.handle for plane in call.planes if plane.array is self]
-        if len(handles) < len(call.planes):
-            raise misuse("these planes are on different arrays: .read() one and .load() it here")
-        prepared = self._prepared.get(program, {}).get(call.forms)
+        handles = []
+        for plane in call.planes:
+            if plane.array is not self:
+                raise misuse("these planes are on different arrays: .load() one's .read() here")
+            handles.append(plane.handle)
+        prepared = self._prepared.get(id(program), {}).get(call.forms)
         if prepared is None or not prepared.traced.inputs.are_unchanged():
             prepared = self._prepare(program, call)
         if self._in_use() + prepared.price.working_bits > self._peak.bits:
@@ -249,9 +252,11 @@ class Array:
         made = prepared.runner(handles, call.scalars)
         prepared.book.calls += 1
         if (shape := prepared.traced.results).kind is Plane:
-            return cast(R, Stored(self, prepared.labels[0], made[0]))
-        results = zip(prepared.labels, made, strict=True)
-        return cast(R, shape.fill(lambda _: Stored(self, *next(results))))
+            result: Any = Stored(self, prepared.labels[0], made[0])
+        else:
+            stored = map(Stored, repeat(self), prepared.labels, made)
+            result = shape.kind(stored) if shape.is_flat else shape.fill(lambda _: next(stored))
+        return result  # type: ignore[no-any-return]
 
     def _prepare(self, program: Program[..., Any], call: Call) -> _Prepared:
         traced = program.trace(call, self.machine.edges)
@@ -265,7 +270,10 @@ class Array:
         runner = self._engine.prepare(graph)
         self._books.append(_Book((bill, runner)))
         prepared = _Prepared(traced, price, labels, runner, self._books[-1])
-        self._prepared.setdefault(program, {})[call.forms] = prepared
+        if id(program) not in self._prepared:
+            forget = partial(self._prepared.pop, id(program))
+            self._prepared[id(program)] = {None: ref(program, forget)}
+        self._prepared[id(program)][call.forms] = prepared
         return prepared
 
     def _label(self, name: str, type: Type) -> _Label:

@@ -93,6 +93,7 @@ class Plane:
 
     bounds: rules.Bounds = (-math.inf, math.inf)  # of its elements, as far as tracing can prove
     role: Role = None
+    form: Any = None  # a loaded plane knows its own, which saves time in each call
     _replaced_at: int | None = None
 
     def __init__(

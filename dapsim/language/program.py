@@ -23,6 +23,8 @@ from dapsim.machine import Edge
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_NUMBERS = (int, float, np.number, np.bool_)
+
 
 class Traced(NamedTuple):
     graph: Graph
@@ -80,11 +82,16 @@ class Program(Generic[P, R]):
 
     def gather(self, args: Any, kwargs: dict[str, Any], bound: Call | None = None) -> Call:
         """Sort the arguments. A number passed directly is a run-time scalar."""
-        forms = [*bound.forms] if bound else []
-        planes = [*bound.planes] if bound else []
-        scalars = [*bound.scalars] if bound else []
-        for key, item in (*enumerate(args, len(forms)), *kwargs.items()):
-            if isinstance(item, int | float | np.number | np.bool_) and key not in self._fixed:
+        if bound:
+            forms, planes, scalars = [*bound.forms], [*bound.planes], [*bound.scalars]
+        else:
+            forms, planes, scalars = [], [], []
+        items = enumerate(args, len(forms))
+        for key, item in (*items, *kwargs.items()) if kwargs else items:
+            if isinstance(item, Plane) and item.form:
+                planes.append(item)
+                forms.append((key, item.form))
+            elif isinstance(item, _NUMBERS) and key not in self._fixed:
                 scalars.append(item)  # type: ignore[arg-type]
                 forms.append((key, _scalar_form(item)))
             else:
@@ -147,9 +154,9 @@ _INTS = [
 def _scalar_form(number: Any) -> Form:
     if isinstance(number, float):
         return _REAL
-    if isinstance(number, bool | np.bool_):
+    if isinstance(number, bool):
         return _BOOL
-    if isinstance(number, np.number):
+    if isinstance(number, np.generic):
         return form(_Scalar, (dtypes.dtype(number.dtype), None, None))
     for low, high, fitting in _INTS:
         if low <= number <= high:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from dapsim.ir import Type
@@ -19,6 +19,11 @@ class Form:
     kind: type
     detail: Any  # a plane's Type, a container's keys, or the fixed object itself
     parts: tuple[Form, ...] | None = None
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether it is a plain tuple or list of planes."""
+        return self.kind in (tuple, list) and all(part.kind is Plane for part in self.parts or ())
 
     def fill(self, make_plane: Callable[[Type], Plane]) -> Any:
         """The object again, with new planes."""
@@ -56,7 +61,7 @@ def flatten(item: Any, planes: list[Any]) -> Form:
     """Append the planes in nested tuples, lists, dicts and dataclasses, and return the rest."""
     if isinstance(item, Plane):
         planes.append(item)
-        return getattr(item, "form", None) or form(Plane, item.type)
+        return item.form or form(Plane, item.type)
     if isinstance(item, Refusing):
         item.refuse()
     if isinstance(item, tuple | list):
