@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties import PENALTIES, Penalty
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.speckle import FAINTEST
@@ -40,13 +41,14 @@ class SecondPass(NamedTuple):
     sweeps: int
 
     @classmethod
-    def after(cls, weight: float) -> Self:
-        """For a first pass with this weight on the contrast penalty."""
-        stiffness = min(30 * weight, 2500)  # which smooths over 50 pixels
+    def after(cls, first: Method) -> Self:
+        """For a first pass with the contrast penalty, and about as exact as that was."""
+        left = min(max(25 * first.tolerance, 1e-9), 0.04)  # of the correction, which is some 10%
+        stiffness = min(30 * first.weighted.weight, 2500)  # which smooths over 50 pixels
         jacobi = 4 * stiffness / (1 + 4 * stiffness)  # bounds that method's rate of convergence
         relaxation = 2 / (1 + math.sqrt(1 - jacobi**2))
         rate = max(relaxation - 1, 1e-3)
-        return cls(stiffness, relaxation, 1 + math.ceil(math.log(0.005) / math.log(rate)))
+        return cls(stiffness, relaxation, 1 + math.ceil(math.log(left) / math.log(rate)))
 
 
 class Chip:

@@ -18,7 +18,7 @@ from dapsim.algorithms.solve import all_or_nothing
 from dapsim.algorithms.speckle import FAINTEST, Speckle
 
 SEARCH = "weight search"  # its section of the ledger
-TRIAL_TOLERANCE = 5e-4  # enough to rank weights by
+TRIAL_TOLERANCE = 1.5e-3  # enough to rank weights by
 PATCH = 80  # pixels on a side
 PATCHES = 16
 _ENOUGH = 2**14  # pixels
@@ -70,10 +70,12 @@ def default_weight(z: Floats, speckle: Speckle, estimator: Estimator) -> float:
     noise = speckle.correlate(np.random.default_rng(0).choice([-1.0, 1.0], z.shape))
     noise /= speckle.looks**0.5
     nudged = z * np.exp(_NUDGE * noise)
-    surroundings = Chip(z, 0).geometric_mean(1.5 / (1 - max(speckle.correlation)) ** 0.5)
+    grain = 1 / (1 - max(speckle.correlation))  # coarse speckle takes longer to smooth away
+    tolerance = TRIAL_TOLERANCE / min(grain, 4)
+    surroundings = Chip(z, 0).geometric_mean(1.5 * grain**0.5)
 
     def fitted(data: Floats, weight: float, iterations: int | None) -> tuple[Floats, int]:
-        rough = replace(method, weight=weight, iterations=iterations, tolerance=TRIAL_TOLERANCE)
+        rough = replace(method, weight=weight, iterations=iterations, tolerance=tolerance)
         trial = replace(estimator, solvers=solvers, method=rough)
         result = trial.solve(data)
         mean = np.maximum(trial.scene(result.image) + trial.noise_floor, FAINTEST)
@@ -86,7 +88,8 @@ def default_weight(z: Floats, speckle: Speckle, estimator: Estimator) -> float:
         holes = np.clip(surroundings / mean - 2, 0, 10) * np.maximum(following, 0)
         return float(np.nanmean(np.log(mean) + z / mean + _TRUTH_OVER_ESTIMATE * following + holes))
 
-    first = (2 + sum(speckle.correlation)) / speckle.looks**0.5  # near the best for most scenes
+    down, across = speckle.correlation
+    first = 2 / np.cbrt((1 - down) * (1 - across)) / speckle.looks**0.5  # near most scenes' best
     return _least(risk, _WEIGHTS[method.roughness or CONTRAST], first)
 
 

@@ -16,7 +16,8 @@ import numpy as np
 
 import dapsim as dap
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.penalties.m_steps import Roughness, load_roughness
+from dapsim.algorithms.penalties.m_steps import load_roughness
+from dapsim.algorithms.penalties.neighbors import Colors, Neighbors
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.radar_problem import EDGE, Chip, SecondPass
 from dapsim.algorithms.speckle import FAINTEST
@@ -34,10 +35,10 @@ class _Equation(NamedTuple):
 @dap.program
 @dap.section(SECTION)
 def set_up(
-    prior: Roughness, m: dap.Plane, stiffness: float, relaxation: float
+    neighbors: Neighbors, m: dap.Plane, stiffness: float, relaxation: float
 ) -> tuple[_Equation, dap.Plane]:
     """The equation, and the gain that m has."""
-    neighbors, shape = prior.neighbors, _three_quarters(m)
+    shape = _three_quarters(m)
     links = list(neighbors.links())
     ties: list[dap.Plane] = []
     for forward, back in zip(links[::2], links[1::2], strict=True):
@@ -52,15 +53,15 @@ def set_up(
 
 @dap.program
 @dap.section(SECTION)
-def sweep(z: dap.Plane, prior: Roughness, equation: _Equation, gain: dap.Plane) -> dap.Plane:
-    neighbors = prior.neighbors
-
+def sweep(
+    z: dap.Plane, neighbors: Neighbors, colors: Colors, equation: _Equation, gain: dap.Plane
+) -> dap.Plane:
     def update(g: dap.Plane) -> dap.Plane:
         ties = zip(neighbors.links(), equation.ties, strict=True)
         inflow = total(tie * (neighbors.at(link, g) - g) for link, tie in ties)
         return g + equation.step * (z - equation.shape * g + inflow)
 
-    return prior.colors.sweep(gain, update)
+    return colors.sweep(gain, update)
 
 
 @dap.program
@@ -79,11 +80,12 @@ def restore_intensity(chip: Chip, mean: Image, method: Method, array: dap.Array)
     word = dap.dtype(f"float{method.precision}")
     valid = None if chip.valid.all() else chip.valid
     prior = load_roughness(array, chip.z.shape, method.weighted, word, valid)
-    z = array.load(chip.z, word, "intensities")
+    neighbors, colors = prior.neighbors, prior.colors
     m = array.load(np.where(chip.valid, mean, 1), word, "estimate")
-    settings = SecondPass.after(method.weighted.weight)
-    equation, gain = set_up(prior, m, settings.stiffness, settings.relaxation)
-    relax = sweep.bind(z, prior, equation)
+    settings = SecondPass.after(method)
+    equation, gain = set_up(neighbors, m, settings.stiffness, settings.relaxation)
+    del m, prior  # so that this pass needs no more local memory than the first
+    relax = sweep.bind(array.load(chip.z, word, "intensities"), neighbors, colors, equation)
     for _ in range(settings.sweeps):
         gain = relax(gain)
     return np.where(chip.valid, estimate(equation.shape, gain).read().astype(float), np.nan)

@@ -70,7 +70,7 @@ class ReferenceChip:
 def restore_intensity(chip: Chip, mean: Image, method: Method) -> Image:
     """The second pass, as over-relaxation of a sparse linear system."""
     prior, valid = Roughness(chip.z.shape, method, chip.valid), chip.valid.ravel()
-    settings = SecondPass.after(prior.weight)
+    settings = SecondPass.after(method)
     m, z = np.where(valid, mean.ravel(), 1), chip.z.ravel()
     shape = m**0.75
     a, b = m[prior.first], m[prior.second]

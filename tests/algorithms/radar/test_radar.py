@@ -116,6 +116,14 @@ def test_cycles_can_be_counted_without_data(array, z):
     assert counted.ledger.cycles == run.ledger.cycles
 
 
+def test_the_second_pass_fits_wherever_the_first_does():
+    both, first = (
+        denoise(np.ones((256, 256)), weight=2, iterations=1, keep_intensity=keep, array=array)
+        for keep, array in ((True, dap.Array(engine="count")), (False, dap.Array(engine="count")))
+    )
+    assert both.ledger.memory.bits == first.ledger.memory.bits
+
+
 def test_ctrl_c_in_the_second_pass_keeps_the_first(array, z, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
