@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 _JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _SHUFFLES = ("NOP", "POP_TOP", "SWAP", "EXTENDED_ARG", "NOT_TAKEN")
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _COLLECTORS = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 
 
@@ -79,32 +78,27 @@ def _meaning(instruction: dis.Instruction) -> tuple[str, str]:
 
 
 def starts_a_for(frame: FrameType) -> bool:
-    """Whether the frame asks for an iterator itself, and not through zip, list or the like."""
+    """Whether the frame is starting a `for` statement that hands its trips to nothing else."""
     code = _decoded(frame.f_code)
-    if code.at(frame.f_lasti).opname not in ("GET_ITER", "GET_YIELD_FROM_ITER"):
+    ahead = [each for each in code.after(frame.f_lasti) if each.opname not in _SHUFFLES]
+    if code.at(frame.f_lasti).opname != "GET_ITER" or ahead[0].opname != "FOR_ITER":
         return False
-    following = code.after(frame.f_lasti)[0].opname
-    return following in ("FOR_ITER", "EXTENDED_ARG", "LOAD_CONST") and not _collects(frame)
-
-
-def _collects(frame: FrameType) -> bool:
-    """Whether this loop is a comprehension's, which Python may have inlined."""
-    code = _decoded(frame.f_code)
-    ahead = code.after(frame.f_lasti)
-    end = next((each.argval for each in ahead[:3] if each.opname == "FOR_ITER"), 0)
-    last = [each.opname for each in ahead if each.offset < end and each.opname not in _SHUFFLES]
-    return frame.f_code.co_name in _COMPREHENSIONS or any(n in _COLLECTORS for n in last[-2:])
+    body = [each.opname for each in ahead if each.offset < ahead[0].argval]
+    # Python may inline a comprehension, whose body then ends by collecting an item.
+    return "YIELD_VALUE" not in body and not any(name in _COLLECTORS for name in body[-2:])
 
 
 @lru_cache(256)
-def identity_tested(code: CodeType) -> frozenset[str]:
-    """The names that the code compares with `is`, a test that no object can take part in."""
+def identity_tests(code: CodeType) -> tuple[frozenset[str], ...]:
+    """The names in each of the code's tests with `is`, which no object can take part in."""
     steps = _decoded(code).instructions
-    return frozenset(
-        name
+    return tuple(
+        frozenset(
+            name
+            for load in steps[k - 1 - (step.opname == "IS_OP") : k]
+            if load.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR"))
+            for name in (load.argval if isinstance(load.argval, tuple) else [load.argval])
+        )
         for k, step in enumerate(steps)
         if step.opname == "IS_OP" or step.opname.endswith("_NONE")
-        for load in steps[k - 1 - (step.opname == "IS_OP") : k]
-        if load.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR"))
-        for name in (load.argval if isinstance(load.argval, tuple) else [load.argval])
     )

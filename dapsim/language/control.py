@@ -88,8 +88,8 @@ class Loop:
         caller = sys._getframe(1)
         if not bytecode.starts_a_for(caller):
             raise misuse(
-                "a dap.loop is traced once, so zip, enumerate, list and comprehensions would not "
-                "see its trips: write `for i in dap.loop(n):` and add into a dap.variable, or "
+                "a dap.loop is traced once, so zip, enumerate, comprehensions and generators would "
+                "not see its trips: write `for i in dap.loop(n):` and add into a dap.variable, or "
                 "use range()"
             )
         return self._trips(caller)
@@ -113,7 +113,7 @@ class Loop:
         if counts != [cell.writes for cell, _, _ in before if cell not in written]:
             raise _differs(scope)
         # What every trip leaves in a slot is still there afterwards, if there is a trip.
-        kept = set(repeated(first, second))
+        kept = set(repeated(first, second, scope))
         if trips.bounds[0] <= 0:
             unbound = {(slot.holder.item, slot.key) for slot in first.keys() - lasting(first)}
             kept = {

@@ -54,6 +54,13 @@ class Holder:
     def is_writable(self) -> bool:
         return self.state is None
 
+    def keeps_its_keys(self, entries: Mapping[Any, Any]) -> bool:
+        if isinstance(self.item, FrameType | Globals):
+            return True  # Python itself refuses to read a deleted name
+        if self.has_names:
+            return self.entries.keys() <= entries.keys()
+        return [*entries] == [*self.entries]
+
 
 class Slot(NamedTuple):
     """A name, an attribute, or an entry of a list or a dict."""
@@ -135,7 +142,7 @@ class Snapshot:
         altered: list[Holder] = []
         for holder in self.holders.values():
             entries, state = contents(holder.item)
-            if state != holder.state or not (holder.has_names or [*entries] == [*holder.entries]):
+            if state != holder.state or not holder.keeps_its_keys(entries):
                 altered.append(holder)
                 continue
             for key, new in entries.items():
@@ -204,12 +211,10 @@ def contents(item: Any) -> tuple[Mapping[Any, Any], Any]:
         return {}, item.getstate()
     if isinstance(item, FunctionType):
         cells = zip(item.__code__.co_freevars, item.__closure__ or (), strict=True)
-        return {
-            **dict(cells),
-            0: item.__defaults__,
-            1: item.__kwdefaults__,
-            2: vars(item) or None,
-        }, 0
+        own = {0: item.__defaults__, 1: item.__kwdefaults__, 2: vars(item) or None}
+        return dict(cells) | own, [*vars(item)]
+    if hasattr(type(item), "cache_info"):  # what a function remembers changes none of its results
+        return {"__wrapped__": item.__wrapped__}, 0
     if names := getattr(type(item), "__watched__", None):
         return {name: getattr(item, name) for name in names}, 0
     if isinstance(item, type) or _has_attributes(item):

@@ -33,7 +33,7 @@ class Inputs:
                 for name, old in (shared | entries).items():
                     if name in named and not hasattr(old, "__get__") and name != "__class__":
                         self._slots.append((item, name, old))
-            elif isinstance(item, FunctionType | tuple) or hasattr(item, "__watched__"):
+            elif isinstance(item, FunctionType | tuple) or hasattr(item, "__wrapped__"):
                 continue  # only what it refers to can change
             elif len(entries) == len(holder.entries):
                 self._wholes.append((item, [*entries.values()], holder.state))

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -24,7 +25,7 @@ from dapsim.language.variable import Cell, Variable
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _USES = (
     "bool int float index complex len iter next contains getitem setitem call hash array format "
-    "str neg pos abs invert round lt le gt ge eq ne lshift rshift rlshift rrshift matmul enter"
+    "str repr neg pos abs invert round lt le gt ge eq ne lshift rshift rlshift rrshift matmul enter"
 )
 
 
@@ -47,6 +48,10 @@ class Stale(Refusing):
         if not (self.is_number_ and isinstance(other, (*PLAIN, Stale))):
             self.refuse()
         return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # which isinstance asks for
+        return Stale if is_internal(sys._getframe(1)) else self.refuse()
 
     __getattr__ = __setattr__ = refuse
 
@@ -95,13 +100,14 @@ class Watch:
 
     def retire(self, changes: dict[Slot, tuple[Any, Any]], scope: Scope) -> None:
         """Make each of these slots raise an error when it is next used."""
-        tested = {name for f in self._frames for name in bytecode.identity_tested(f.f_code)}
+        tests = [names for f in self._frames for names in bytecode.identity_tests(f.f_code)]
+        tested = frozenset[str]().union(*tests)
         for slot, (old, new) in changes.items():
             if type(new) is Stale:
                 continue
-            escapes = (
-                slot.key in tested or old is None or new is None
-            )  # `is` cannot be made to raise
+            # `is` cannot be made to raise, so a slot that it may test is refused now.
+            singular = bool(tests) and any(isinstance(v, bool | Enum | type) for v in (old, new))
+            escapes = slot.key in tested or old is None or new is None or singular
             if escapes and old is not MISSING and type(old) is not Stale:
                 _refuse(scope.place, why_stale(f"`{slot.label}` changes", scope))
             slot.write(Stale(slot.label, scope, isinstance(new, PLAIN)))
@@ -119,13 +125,15 @@ def lasting(changes: dict[Slot, tuple[Any, Any]]) -> dict[Slot, tuple[Any, Any]]
 
 
 def repeated(
-    first: dict[Slot, tuple[Any, Any]], second: dict[Slot, tuple[Any, Any]]
+    first: dict[Slot, tuple[Any, Any]], second: dict[Slot, tuple[Any, Any]], scope: Scope
 ) -> Iterator[Slot]:
     """The slots that two passes over a loop's body both filled anew, and in the same way."""
     earlier = {(id(_home(slot)), slot.key): new for slot, (_, new) in first.items()}
     for slot, (old, new) in second.items():
         before = earlier.get((id(_home(slot)), slot.key), MISSING)
         alike = same(before, new) or (type(before) is type(new) and not isinstance(new, PLAIN))
+        if type(before) is type(new) is int and not alike:
+            _refuse(scope.place, why_stale(f"`{slot.label}` changes", scope))
         if type(old) is Stale and (alike or isinstance(new, Plane)):
             yield slot
 

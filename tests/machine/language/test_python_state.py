@@ -1,6 +1,7 @@
 """Python's own state inside masks and loops: a program means what it says, or is refused."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import re
@@ -55,12 +56,13 @@ def test_variables_swap_under_a_mask():
 def test_temporaries_and_unread_counters_do_no_harm():
     def busy(x, y):
         global STEPS
+        successor = functools.cache(lambda k: k + 1)
         v, k, parts = dap.variable(x), 0, [1, 2]
         for _ in dap.loop(3):
             STEPS += 1
             for k in range(2):
                 with dap.mask(v > y):
-                    t = k + 1
+                    t = successor(k)
                     v += t
         with dap.mask(x > 100):
             while parts:
@@ -169,6 +171,21 @@ def counts_in_a_comprehension(x, y):
     return x * len([1 for _ in dap.loop(3)])  # <- comprehensions
 
 
+def hands_trips_on(x, y):
+    def ones():
+        for _ in dap.loop(3):  # <- generators
+            yield 1
+
+    return x * sum(ones())
+
+
+def asks_for_a_type(x, y):
+    k = 1
+    with dap.mask(x > y):
+        k = 1.5
+    return x if isinstance(k, int) else y  # <- `k`
+
+
 def adds_into_an_alias(x, y):
     total = x
     total += y
@@ -201,7 +218,8 @@ REFUSED = [rebinds, counts, keeps_a_value_from_a_loop_that_may_not_run, appends,
 REFUSED += [sets_an_attribute_in_a_helper, writes_a_host_array, draws_on_the_host, zips_a_loop]
 REFUSED += [reads_an_alias_of_a_swapped_variable, returns_under_a_mask, breaks_under_a_wrapped_mask]
 REFUSED += [counts_in_a_comprehension, adds_into_an_alias, packs_a_selection, calls_a_ufunc]
-REFUSED += [ranges_over_a_run_time_number, makes_a_route, indexes_a_row]
+REFUSED += [ranges_over_a_run_time_number, makes_a_route, indexes_a_row, hands_trips_on]
+REFUSED += [asks_for_a_type]
 
 
 @pytest.mark.parametrize("function", REFUSED, ids=lambda function: function.__name__)
