@@ -7,12 +7,20 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
-from llvmlite import ir
+import numba
+from llvmlite import binding, ir
 
 from dapsim.dtypes import DType, boolean, float32, float64, uint32
-from dapsim.fast import host
 
 Register = Any  # an LLVM vector
+
+# The processor that kernels are compiled for: this one, unless numba's settings name another.
+CPU: str = numba.config.CPU_NAME or binding.get_host_cpu_name()
+FEATURES: str = (
+    binding.get_host_cpu_features().flatten()
+    if numba.config.CPU_FEATURES is None
+    else numba.config.CPU_FEATURES
+)
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _INTEGER = {"and": "and_", "or": "or_", "not": "not_"}  # the rest keep their names
@@ -20,6 +28,10 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _DOWN, _UP = 9, 10  # the rounding modes of AVX-512 instructions
 _DIRECTED = ("add", "sub", "mul", "div", "sqrt")  # these have such modes
 _INEXACT = (*_DIRECTED, "log", "exp")
+
+
+def _has(feature: str) -> bool:
+    return f"+{feature}" in FEATURES.split(",")
 
 
 def _element(dtype: DType) -> Any:
@@ -101,7 +113,7 @@ class Words:
             return builder.select(args[2], args[0], args[1])
         if dtype.kind != "float":
             return self._wrap(self._integer(name, *args))
-        if dtype.bits == 24 and name in _DIRECTED and self.lanes == 16 and host.has("avx512f"):
+        if dtype.bits == 24 and name in _DIRECTED and self.lanes == 16 and _has("avx512f"):
             return self._round_24(self._rounded_to_odd(name, *args))
         if dtype.bits < 32 and name in _INEXACT:
             work = self.of(float32) if name in ("log", "exp") else self._exact()
@@ -209,7 +221,7 @@ class Words:
         if dtype.kind == "float" and dtype.bits < 32:
             if source == float32 and dtype.bits == 24:
                 return self._round_24(self._plain_nan(words))
-            if source == float32 and host.has("f16c"):
+            if source == float32 and _has("f16c"):
                 halves = builder.fptrunc(words, ir.VectorType(ir.HalfType(), self.lanes))
                 return builder.fpext(halves, self.vector)
             real = self.of(float32 if source == float32 else float64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 import weakref
 from collections import deque
@@ -13,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.dtypes import float24
+from dapsim.dtypes import DType, float24
 from dapsim.fast import layout, runner
 from dapsim.fast.layout import LINE, Buffer
 from dapsim.fast.planner import Plan
-from dapsim.ir import Graph, Type
+from dapsim.ir import Graph, Op, Type
 
 _plan = lru_cache(maxsize=128)(Plan)  # sweeps and scenarios run one program on many arrays
 _ADDRESS = attrgetter("address")
@@ -45,7 +46,7 @@ class Held:
             buffer, words = spare.buffer, spare.words
         else:
             buffer = Buffer(layout.size(type))
-            words = buffer.view(type)
+            words = layout.view(type, buffer.bytes)
         self.address: int = buffer.address
         self.words: NDArray[Any] = words
         self.memory = memory = _Memory(self, spares.append)
@@ -59,8 +60,7 @@ class FastEngine:
     def load(self, type: Type, words: Callable[[], NDArray[Any]]) -> Held:
         held = Held(type, deque(maxlen=0))
         held.words[...] = words()
-        if type.dtype == float24:  # its arithmetic needs NaNs without stray low bits
-            held.words[np.isnan(held.words)] = np.nan
+        _tidy(held.words, type.dtype)
         return held
 
     def read(self, type: Type, handle: Held) -> NDArray[Any]:
@@ -69,20 +69,56 @@ class FastEngine:
     peek = read
 
     def prepare(self, graph: Graph) -> FastRunner:
-        return FastRunner(graph, _plan(graph, self.threads))
+        return FastRunner(_plan(graph, self.threads))
+
+
+class _HostCall:
+    """A shortcut's NumPy function, on views of the buffers that its slots hold at the time."""
+
+    def __init__(self, op: Op, slots: list[int], addresses: NDArray[np.int64]) -> None:
+        self._op, self._addresses = op, addresses.data
+        self._views = [
+            (slot, lru_cache(maxsize=8)(partial(_view, value.type, value in op.results)))
+            for value, slot in zip(op.args + op.results, slots, strict=True)
+        ]
+
+    @np.errstate(all="ignore")
+    def __call__(self) -> None:
+        op, count = self._op, len(self._op.args)
+        views = [view(self._addresses[slot]) for slot, view in self._views]
+        made = op.attr.host(*views[:count])
+        arrays = made if isinstance(made, tuple) else (made,)
+        for value, view, array in zip(op.results, views[count:], arrays, strict=True):
+            dtype, words = value.type.dtype, np.reshape(array, view.shape)
+            view[...] = words if dtype.bits == 8 * view.itemsize else dtype.cast(words)
+            _tidy(view, dtype)
+
+
+def _view(type: Type, writeable: bool, address: int) -> NDArray[Any]:
+    view = layout.view(type, (ctypes.c_char * layout.size(type)).from_address(address))
+    view.flags.writeable = writeable
+    return view
+
+
+def _tidy(words: NDArray[Any], dtype: DType) -> None:
+    if dtype == float24:  # its arithmetic needs NaNs without stray low bits
+        words[np.isnan(words)] = np.nan
 
 
 class FastRunner:
     """A plan with its scratch memory."""
 
-    def __init__(self, graph: Graph, plan: Plan) -> None:
+    def __init__(self, plan: Plan) -> None:
+        graph = plan.graph
         # An odd number of lines between buffers keeps equal offsets out of one cache set.
         spaces = [size + 5 * LINE * (size > LINE) for size in plan.sizes]
         offsets = np.cumsum([0, *spaces])
         self._scratch = scratch = Buffer(int(offsets[-1]))
         for slot, type, number in plan.presets:
-            scratch.view(type, offsets[slot])[...] = number
-        self._arguments = [scratch.view(type, offsets[slot]) for slot, type in plan.arguments]
+            layout.view(type, scratch.bytes, offsets[slot])[...] = number
+        self._arguments = [
+            layout.view(type, scratch.bytes, offsets[slot]) for slot, type in plan.arguments
+        ]
         self._tallied = graph.tallied
         self._plan = plan  # it keeps the kernels in memory
         self._counts = scratch.bytes.view(np.int64)
@@ -91,12 +127,14 @@ class FastRunner:
         self._slots = scratch.address + offsets
         self._tables = np.array(plan.tables, np.int64)
         self._code = code = np.array(plan.code, np.int64)
-        calls = code[:, 0] == runner.CALL
-        code[calls, 2] = self._tables.ctypes.data + 8 * code[calls, 2]
+        for instruction, word in (runner.CALL, 2), (runner.REFOLD, 3):
+            rows = code[:, 0] == instruction
+            code[rows, word] = self._tables.ctypes.data + 8 * code[rows, word]
         self._results = [(value.type, deque[Any](maxlen=1)) for value in graph.results]
         planes = struct.Struct(f"{len(graph.params) + len(graph.results)}q")
         self._bind = partial(planes.pack_into, self._slots.data, 0)
-        addresses = code.ctypes.data, self._slots.ctypes.data
+        hosts = {row: _HostCall(*step, self._slots) for row, step in plan.hosts.items()}
+        addresses = code.ctypes.data, self._slots.ctypes.data, hosts
         if plan.workers:
             self._run = partial(runner.pool().run, *addresses, plan.workers)
         else:

@@ -1,7 +1,7 @@
 """Writes the expression for a value at a position, following it back through views to memory.
 
-A kernel computes one vector at a time: row `r`, and the columns from `c` on. Shifts, moves and
-indices copy nothing. They change the position at which their operand is read. To find
+A kernel computes one vector at a time: plane `d`, row `r`, and the columns from `c` on. Shifts,
+moves and indices copy nothing. They change the position at which their operand is read. To find
 `(x * y).south + x` at (r, c), with planar edges:
 
 1. `add` asks for both of its operands at (r, c).
@@ -22,22 +22,22 @@ are; or "any" vector, as after a move by a different distance in each lane. The 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
-from dapsim.dtypes import DType, RouteType, boolean, int32, uint32
+from dapsim.dtypes import DType, RouteType, boolean, int32, int64, uint32
 from dapsim.fast import layout
 from dapsim.fast.fusion import WEST, Kernel
 from dapsim.fast.source import Level, Source, Span
-from dapsim.ir import DEPTH, ELEMENTWISE, ROW, Op, Value
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
 
 _KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "convert", "where")
 _STREAMED = 2 << 20  # bytes of a stack that no core's own cache holds
 
 
 class Coordinate(NamedTuple):
-    """A row or a column number for each lane, and a guard on the lanes that it is valid for."""
+    """A place along one axis for each lane, and a guard on the lanes that it is valid for."""
 
     kind: Literal["same", "ramp", "any"]
     at: str  # same: an integer; ramp: an integer to add to the kernel's column; any: a vector
@@ -45,7 +45,8 @@ class Coordinate(NamedTuple):
 
 
 ORIGIN = Coordinate("same", "0")
-Position = tuple[Coordinate, Coordinate]
+Position = tuple[Coordinate, ...]  # indexed by ROW, COL and DEPTH
+_EXCHANGED = {None: (ROW, COL), ROW: (DEPTH, ROW), COL: (DEPTH, COL)}  # by a transpose
 
 
 class Term(NamedTuple):
@@ -63,8 +64,9 @@ class Expressions:
         self._constant = constant
         self._terms: dict[tuple[Value, Position], Term] = {}
         self._loads: dict[str, list[str]] = {}
-        self.width = source.number("length", kernel.extent[1])
-        self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0")
+        self.width = source.number("length", kernel.extent.cols)
+        plane = Coordinate("same", "d") if kernel.extent.depth > 1 else ORIGIN
+        self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0"), plane
         self.edges: dict[Span, None] = {}  # the guards that are the same in every row
         self._inside = False
 
@@ -79,17 +81,14 @@ class Expressions:
         return low, high
 
     def term(self, value: Value, position: Position) -> Term:
-        row, col = (
-            ORIGIN if n == 1 else c for n, c in zip(value.type.extent, position, strict=True)
-        )
-        key = value, (row, col)
+        key = value, _in(value, position)
         if key not in self._terms:
             op = self._inlined.get(value)
             stored = op is None or op.name in ("reduce", "update")
             self._terms[key] = self._load(*key) if stored or not op else self._compute(op, key[1])
         term = self._terms[key]
         self._source.type(value.type.dtype, self._source.varies(term.name))
-        kept = (row.guard, col.guard) == (position[0].guard, position[1].guard)
+        kept = [c.guard for c in key[1]] == [c.guard for c in position]
         return term if kept else term._replace(zeroed=False)
 
     def integer(self, value: Value) -> str:
@@ -99,36 +98,44 @@ class Expressions:
         """The lanes that are inside the kernel's extent, unless all are."""
         return None if self._inside else self._between(("0", self.width))
 
-    def row_address(self, value: Value, row: str = "r", depth: str = "0") -> str:
+    def address(self, value: Value, position: Position) -> str:
+        """Where a position lies, counting only its planes and rows that all lanes share."""
         source, size = self._source, value.type.dtype.storage.itemsize
-        address, pitch = source.address(value), layout.pitch(value.type) * size
-        for index, role, step in (
-            (depth, "plane", pitch * value.type.extent[0]),
-            (row, "row", pitch),
-        ):
-            if index != "0":
-                address = self._let(f"{address} + {index} * {source.number(role, step)}")
+        address, steps, position = (
+            source.address(value),
+            layout.steps(value.type),
+            _in(value, position),
+        )
+        for axis in (DEPTH, ROW):
+            kind, at, _ = position[axis]
+            if kind == "same" and at != "0":
+                step = source.number(("bytes", axis), steps[axis] * size)
+                address = self._let(f"{address} + {at} * {step}")
         return address
 
-    def _load(self, value: Value, position: Position, depth: str = "0") -> Term:
-        row, col = position
-        dtype, mask = value.type.dtype, self._mask(position)
-        if row.kind == "ramp" and value.type.extent[1] == 1:
-            row, col = col, row  # a column lies in memory as a row does
-        if row.kind == "same" and col.kind != "any":
-            index = self._sum("c", col.at) if col.kind == "ramp" else col.at
-            args = [self._source.type(dtype, col.kind == "ramp")]
-            args += [self.row_address(value, row.at, depth), index, *filter(None, [mask])]
-            if depth != "0" and col.kind == "ramp" and layout.size(value.type) > _STREAMED:
-                self._let(f"prefetch({', '.join(args[:3])})")
-            return Term(self._read(args), True, _support(position))
-        address = self.row_address(value, row.at if row.kind == "same" else "0", depth)
-        indices = self._vector(col)
-        if row.kind != "same":
-            pitch = self._splat(self._source.number("pitch", layout.pitch(value.type)))
-            indices = self._let(
-                f"add_({self._let(f'mul_({self._vector(row)}, {pitch})')}, {indices})"
-            )
+    def _load(self, value: Value, position: Position) -> Term:
+        dtype, mask, steps = value.type.dtype, self._mask(position), layout.steps(value.type)
+        address, col = self.address(value, position), position[COL]
+        across = [axis for axis in (DEPTH, ROW, COL) if position[axis].kind != "same"]
+        if not across:
+            args = [self._source.type(dtype, False), address, col.at, *filter(None, [mask])]
+            return Term(self._read(args), True)
+        if (
+            len(across) == 1
+            and (run := position[across[0]]).kind == "ramp"
+            and steps[across[0]] == 1
+        ):
+            args = [self._source.type(dtype, True), address, self._sum("c", run.at)]
+            if position[DEPTH] != ORIGIN and layout.size(value.type) > _STREAMED:
+                self._let(f"prefetch({', '.join(args)})")
+            return Term(self._read([*args, *filter(None, [mask])]), True, _support(position))
+        word = int32 if value.type.depth * steps.depth <= int32.max else int64
+        indices = self._convert(self._vector(col), word)
+        for axis in (DEPTH, ROW):
+            if axis in across:
+                step = self._splat(self._source.number(("step", axis), steps[axis]), word)
+                at = self._convert(self._vector(position[axis]), word)
+                indices = self._let(f"add_({self._let(f'mul_({at}, {step})')}, {indices})")
         args = [self._source.type(dtype, True), address, indices]
         args += filter(None, [self._and(mask, self.tail())])
         return Term(self._let(f"gather({', '.join(args)})"), True)
@@ -138,21 +145,45 @@ class Expressions:
             return self._elementwise(op, position)
         if op.name == "iota":
             return Term(self._convert(self._vector(position[op.attr]), op.result.type.dtype))
-        value = op.args[0]
+        value, lengths = op.args[0], layout.extent(op.args[0].type)
         if op.name == "transpose":
-            return self.term(value, (position[1], position[0]))
+            a, b = _EXCHANGED[op.attr]
+            return self.term(value, _with(_with(position, a, position[b]), b, position[a]))
         if op.name == "index":
-            at = dict(zip(op.attr, map(self.integer, op.args[1:]), strict=True))
-            row, col = (Coordinate("same", at[a]) if a in at else position[a] for a in (0, 1))
-            if DEPTH in at:
-                return self._load(value, (row, col), at[DEPTH])
-            return self.term(value, (row, col))
+            return self.term(value, self.indexed(position, op.attr, op.args[1:]))
+        if op.name == "stride":
+            axis, start, step, repeat = op.attr
+            strided = self._scaled(self._divided(position[axis], str(repeat)), step)
+            new = self._offset(strided, self._source.number("offset", start))
+            return self.term(value, _with(position, axis, new))
+        if op.name == "lookup":
+            index = self._convert(self.term(op.args[1], position).name, int32)
+            col = self._offset(ORIGIN, self._distance(index))  # where a guard fails, it is junk
+            return Term(self.term(value, (ORIGIN, self._within(col, lengths.cols), ORIGIN)).name)
+        if op.name == "reshape":
+            return self._guarded(value, self._regrouped(op, position))
         if op.name == "resize":
-            for axis, length in enumerate(value.type.extent):
-                if length < op.result.type.extent[axis]:
-                    position = _with(position, axis, self._within(position[axis], length))
+            for axis, length in enumerate(layout.extent(op.result.type)):
+                if lengths[axis] < length:
+                    position = _with(position, axis, self._within(position[axis], lengths[axis]))
             return self._guarded(value, position)
         return self._moved(op, position)
+
+    def indexed(self, position: Position, axes: Sequence[int], at: Sequence[Value]) -> Position:
+        for axis, index in zip(axes, at, strict=True):
+            position = _with(position, axis, Coordinate("same", self.integer(index)))
+        return position
+
+    def _regrouped(self, op: Op, position: Position) -> Position:
+        """Where a reshape finds a row: rows keep their order, in planes of another height."""
+        old, new = (layout.extent(value.type) for value in (op.args[0], op.result))
+        row, col, plane = position
+        if old.rows != new.rows:
+            line = self._added(self._scaled(plane, new.rows), row)
+            plane = self._divided(line, self._source.number("length", old.rows))
+            row = self._added(line, self._scaled(plane, -old.rows))
+        padded = op.result.type.size > op.args[0].type.size
+        return row, col, self._within(plane, old.depth) if padded else plane
 
     def _elementwise(self, op: Op, position: Position) -> Term:
         terms = [self.term(arg, position) for arg in op.args]
@@ -196,7 +227,7 @@ class Expressions:
     def _moved(self, op: Op, position: Position) -> Term:
         """A shift or a move: the operand, somewhere else."""
         value = op.args[0]
-        if op.attr == WEST and position[0].kind == "same" and position[1] == self.home[1]:
+        if op.attr == WEST and position[COL] == self.home[COL] and _in_one_row(position):
             return self._from_west(value, position)
         if op.name == "shift":
             axis, steps, cyclic = op.attr
@@ -204,26 +235,23 @@ class Expressions:
             offset = str(steps) if near else self._source.number("offset", steps)
         else:
             route = op.args[1].type.dtype
-            assert isinstance(route, RouteType)
-            axis, cyclic = route.axis, route.cyclic
-            offset = self.term(op.args[1], position).name
-            offset = offset if self._source.varies(offset) else self._let(f"scalar({offset})")
-        length = value.type.extent[axis]
+            is_route = isinstance(route, RouteType)
+            axis, cyclic = (route.axis, route.cyclic) if is_route else (*op.attr.options, True)
+            offset = self._distance(self.term(op.args[1], position).name)
+        length = value.type.lengths[axis]
         old = position[axis]
         if not cyclic:
             new = self._within(self._offset(old, offset), length)
             return self._guarded(value, _with(position, axis, new))
         size = self._source.number("length", length)
-        if old.kind != "ramp" or self._source.varies(offset):
+        if self._source.varies(offset):
             new = self._offset(old, offset)
-            wrap = (
-                f"{new.at} % {size}"
-                if new.kind == "same"
-                else f"mod_({new.at}, {self._splat(size)})"
-            )
-            return self.term(value, _with(position, axis, new._replace(at=self._let(wrap))))
-        # The lanes that pass the edge read a second run, one length further back.
+            new = new._replace(at=self._let(f"mod_({new.at}, {self._splat(size)})"))
+            return self.term(value, _with(position, axis, new))
         offset = self._let(f"{offset} % {size}")
+        if old.kind != "ramp":
+            return self.term(value, _with(position, axis, self._wrapped(old, offset, size)))
+        # The lanes that pass the edge read a second run, one length further back.
         offsets = offset, self._let(f"{offset} - {size}")
         runs = [self._within(self._offset(old, each), length) for each in offsets]
         if self._inside and op.name == "shift" and old.guard is None and old.at == "0":
@@ -257,6 +285,43 @@ class Expressions:
             "any", self._let(f"add_({self._vector(old)}, {offset})"), self._guard(old)
         )
 
+    def _wrapped(self, old: Coordinate, offset: str, size: str) -> Coordinate:
+        """`(old + offset) % size` with no division, as both are less than the size."""
+        new = self._offset(old, offset)
+        if new.kind == "same":
+            return new._replace(at=self._let(f"wrap({new.at}, {size})"))
+        past = self._convert(new.at, uint32)  # so that negative is large
+        back = self._let(f"sub_({past}, {self._splat(size, uint32)})")
+        return new._replace(at=self._convert(self._let(f"min_({past}, {back})"), int32))
+
+    def _distance(self, vector: str) -> str:
+        """An integer, if all lanes agree."""
+        return vector if self._source.varies(vector) else self._let(f"scalar({vector})")
+
+    def _added(self, a: Coordinate, b: Coordinate) -> Coordinate:
+        guard = self._and(self._guard(a), self._guard(b))
+        if a.kind == b.kind == "same":
+            return Coordinate("same", self._sum(a.at, b.at), guard)
+        return Coordinate("any", self._let(f"add_({self._vector(a)}, {self._vector(b)})"), guard)
+
+    def _scaled(self, old: Coordinate, factor: int) -> Coordinate:
+        if factor == 1 or old == ORIGIN:
+            return old
+        number = self._source.number("factor", factor)
+        if old.kind == "same":
+            return old._replace(at=self._let(f"{old.at} * {number}"))
+        product = self._let(f"mul_({self._vector(old)}, {self._splat(number)})")
+        return Coordinate("any", product, self._guard(old))
+
+    def _divided(self, old: Coordinate, divisor: str) -> Coordinate:
+        if divisor == "1":
+            return old
+        if old.kind == "same":
+            return old._replace(at=self._let(f"{old.at} // {divisor}"))
+        unsigned = self._convert(self._vector(old), uint32)
+        quotient = self._let(f"floordiv_({unsigned}, {self._splat(divisor, uint32)})")
+        return Coordinate("any", self._convert(quotient, int32), self._guard(old))
+
     def _within(self, old: Coordinate, length: int) -> Coordinate:
         """Guard the lanes that are outside 0 to `length`."""
         size = self._source.number("length", length)
@@ -284,13 +349,17 @@ class Expressions:
         return self._between(guard)
 
     def _mask(self, position: Position) -> str | None:
-        return self._and(*map(self._guard, position))
+        return reduce(self._and, map(self._guard, position))
 
     def _between(self, span: Span) -> str:
         return self._let(f"between({self._source.type(boolean, True)}, c, {span[0]}, {span[1]})")
 
     def _and(self, mask: str | None, other: str | None) -> str | None:
-        return self._let(f"and_({mask}, {other})") if mask and other else mask or other
+        return (
+            self._let(f"and_({mask}, {other})")
+            if mask and other and mask != other
+            else mask or other
+        )
 
     def hull(self, spans: list[Span]) -> Span:
         lows, highs = zip(*spans, strict=True)
@@ -318,7 +387,19 @@ class Expressions:
 
 
 def _with(position: Position, axis: int, coordinate: Coordinate) -> Position:
-    return (coordinate, position[1]) if axis == ROW else (position[0], coordinate)
+    coordinates = list(position)
+    coordinates[axis] = coordinate
+    return tuple(coordinates)
+
+
+def _in(value: Value, position: Position) -> Position:
+    """An axis of length 1 broadcasts."""
+    lengths = layout.extent(value.type)
+    return tuple(ORIGIN if n == 1 else c for n, c in zip(lengths, position, strict=True))
+
+
+def _in_one_row(position: Position) -> bool:
+    return position[ROW].kind == position[DEPTH].kind == "same"
 
 
 def _support(position: Position) -> Span | None:

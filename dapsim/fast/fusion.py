@@ -8,22 +8,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from dapsim.dtypes import RouteType, float32, float64, int32
-from dapsim.ir import COL, ELEMENTWISE, ROW, Block, Op, Type, Value, reads
+from dapsim.dtypes import RouteType
+from dapsim.fast.layout import Extent, extent
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Block, Op, Value, reads
 
 LEAVES = ("const", "argument")  # these are in memory before a program starts
 WEST = (COL, -1, False)  # the shift whose operand is still in a register from the step before
-_VIEWS = ("shift", "move", "resize", "index", "broadcast")
-_STATEMENTS = ("loop", "blank", "activity")  # steps that the runner takes itself
+_VIEWS = (
+    *("shift", "rotate", "move", "stride", "transpose"),
+    *("resize", "reshape", "index", "broadcast"),
+)
+_STATEMENTS = ("loop", "blank", "activity", "refold", "host")  # steps that the runner takes itself
 
 # Rough host cycles for one vector. Other operations, and loads, count 1.
 COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30, "gather": 40}
 _WORTH_A_STORE = 4
 _WORTH_HOISTING = 12
-_LONGEST_SUM = 1024  # terms; past that, float32's rounding errors could pile up to 1e-5
 _LARGEST_KERNEL = 120  # operations; compile time grows faster than that
 
 Path = tuple[Any, ...]  # how a reader's position is changed on the way to a value
@@ -31,9 +34,9 @@ Path = tuple[Any, ...]  # how a reader's position is changed on the way to a val
 
 @dataclass(eq=False)
 class Kernel:
-    """One pass over the rows and columns of `extent`."""
+    """One pass over the planes, rows and columns of `extent`."""
 
-    extent: tuple[int, int]
+    extent: Extent
     outputs: list[Op] = field(default_factory=list)  # their results, in order, are stored
     inlined: dict[Value, Op] = field(default_factory=dict)
     inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
@@ -63,14 +66,17 @@ def gathers(op: Op) -> bool:
         return isinstance(route.dtype, RouteType) and (
             route.dtype.axis == ROW or route.extent[1] > 1
         )
-    return op.name == "transpose"
+    if op.name == "stride":
+        return bool(op.attr[0] == COL)
+    if op.name == "transpose":  # but a column lies in memory as a row does
+        return op.attr != ROW and op.args[0].type.extent[1] > 1
+    return op.name == "lookup"
 
 
 def schedule(block: Block) -> list[Kernel | Op]:
-    ops = [part for op in block.ops if op.name != "shortcut" for part in _simplified(op)]
     steps: list[Kernel | Op] = []
     maker: dict[Value, Kernel | Op] = {}
-    for step in _stored(ops, block.results):
+    for step in _stored(block.ops, block.results):
         if isinstance(step, Kernel):
             made, step = tuple(op.result for op in step.outputs), _place(step, steps, maker)
         else:
@@ -84,44 +90,7 @@ def schedule(block: Block) -> list[Kernel | Op]:
     return [step for step in steps if isinstance(step, Op) or step.outputs]
 
 
-def _simplified(op: Op) -> Iterator[Op]:
-    """Reductions as reductions along one axis in one word type, which kernels can do."""
-    if op.name not in ("reduce", "activity"):
-        yield op
-        return
-    value = op.args[0]
-    tally = op.name == "activity"
-    result = Value(Type(int32, ())) if tally else op.result
-    (name, axis), dtype = ("add", None) if tally else op.attr, result.type.dtype
-    parts = []
-
-    def then(step: str, extent: tuple[int, ...], attr: Any = None) -> Value:
-        parts.append(Op(step, (value,), (Value(Type(dtype, extent)),), attr, op.place))
-        return parts[-1].result
-
-    rows, cols = value.type.extent
-    if dtype.kind == "float" and dtype != float64:
-        terms = max(rows * (axis != COL), cols // 16 * (axis != ROW))  # that one lane adds up
-        dtype = float64 if terms > _LONGEST_SUM else float32
-    if dtype != value.type.dtype:
-        value = then("convert", (rows, cols))
-    if axis == ROW and cols > 1:
-        value = then("reduce", (1, cols), (name, ROW))
-    else:
-        if cols > 1 or rows == 1 or axis == COL:
-            value = then("reduce", (rows, 1), (name, COL))
-        if rows > 1 and axis != COL:
-            value = then("transpose", (1, rows))
-            value = then("reduce", (1, 1), (name, COL))
-    if dtype != result.type.dtype:
-        then("convert", ())
-    yield from parts[:-1]
-    yield replace(parts[-1], results=(result,))
-    if tally:
-        yield replace(op, args=(result,), attr=op)
-
-
-def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
+def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
     """The live steps, with one kernel for each value that is better stored than recomputed."""
     forced = set(results)
     bases = {op.args[0] for op in ops if op.name == "update"}
@@ -149,7 +118,7 @@ def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         contexts = [*readers[value]]
         if value in forced or value not in costs or _worth_storing(value, costs[value], contexts):
             domain = {"reduce": op.args[:1], "update": op.args[1:]}.get(op.name, op.results)[0]
-            kernel = _kernel_for(op, domain.type.extent, steps, contexts)
+            kernel = _kernel_for(op, extent(domain.type), steps, contexts)
             contexts = [(kernel, ())]
         else:
             del readers[value]
@@ -164,17 +133,17 @@ def _stored(ops: list[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
 
 
 def _kernel_for(
-    op: Op, extent: tuple[int, int], later: list[Kernel | Op], contexts: list[tuple[Kernel, Path]]
+    op: Op, domain: Extent, later: list[Kernel | Op], contexts: list[tuple[Kernel, Path]]
 ) -> Kernel:
     """A new kernel; but sums down the rows that come one after the other share a pass."""
     kernel = later[-1] if later else None
     if not (
         isinstance(kernel, Kernel)
-        and kernel.extent == extent
+        and kernel.extent == domain
         and all(map(sums_rows, [op, *kernel.outputs]))
         and all(reader is not kernel for reader, _ in contexts)
     ):
-        later.append(kernel := Kernel(extent))
+        later.append(kernel := Kernel(domain))
     kernel.outputs.insert(0, op)
     return kernel
 
@@ -211,11 +180,11 @@ def _turns(op: Op) -> Iterator[tuple[Value, Path]]:
         first, rest = (), op.args[2:]
         yield op.args[1], ()
     for arg in rest:
-        yield arg, () if arg.type.extent == op.result.type.extent else ("broadcast",)
+        yield arg, () if extent(arg.type) == extent(op.result.type) else ("broadcast",)
     for arg in first:
         if op.name == "reduce":
             yield arg, ()
-        elif gathers(op):
+        elif gathers(op) or (op.name == "transpose" and op.attr != ROW):
             yield arg, (op, "gather")
         else:
             turn = op.attr if op.name == "shift" else op
@@ -227,6 +196,8 @@ def _turns(op: Op) -> Iterator[tuple[Value, Path]]:
 def _wraps_columns(op: Op) -> bool:
     if op.name == "shift":
         return bool(op.attr[0] == COL and op.attr[2])
+    if op.name == "rotate":
+        return bool(op.attr.options == (COL,))
     return op.name == "move" and bool(getattr(op.args[1].type.dtype, "cyclic", False))
 
 
@@ -243,7 +214,7 @@ def _place(kernel: Kernel, steps: list[Kernel | Op], maker: dict[Value, Kernel |
                 host.inputs[value] = host.inputs.get(value, True) and in_place
         return host
     # Rows, columns and scalars go early, so that they do not come between planes that could fuse.
-    early = min(kernel.extent) == 1 and kernel.outputs[0].name != "update"
+    early = sorted(kernel.extent)[1] == 1 and kernel.outputs[0].name != "update"
     steps.insert(at + 1 if early else len(steps), kernel)
     return kernel
 
@@ -260,5 +231,10 @@ def _can_join(kernel: Kernel, host: Kernel) -> bool:
 
 
 def sums_rows(op: Op) -> bool:
-    """Whether every row adds into one result, so that threads cannot divide the rows."""
     return op.name == "reduce" and op.attr[1] == ROW
+
+
+def free_axes(kernel: Kernel) -> list[int]:
+    """Those along which a kernel can be cut into parts that write to different places."""
+    summed = {op.attr[1] for op in kernel.outputs if op.name == "reduce"}
+    return [axis for axis in (DEPTH, ROW) if axis not in summed and kernel.extent[axis] > 1]

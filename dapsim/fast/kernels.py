@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dapsim import dtypes
-from dapsim.fast.expressions import Expressions, Term
+from dapsim.fast.expressions import Expressions, Position, Term
 from dapsim.fast.fusion import Kernel, sums_rows
 from dapsim.fast.native import MachineCode, machine_code
 from dapsim.fast.source import Level, Source, Span
@@ -18,22 +18,22 @@ _WORTH_SPLITTING = 6  # steps in a row, from which the interior gets a step with
 
 
 class Compiled(NamedTuple):
-    """`kernel(table, slots, first, stop)` does rows `first` to `stop`."""
+    """A call does rows `first` to `stop` of planes `front` to `back`."""
 
     code: MachineCode
     text: str
     table: list[int | Value]
-    work: int  # rough host cycles for all rows
+    work: int  # rough host cycles for the whole extent
 
 
 def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled:
     writer = _Writer(kernel, constant)
-    source, (rows, cols) = writer.source, kernel.extent
+    source, (rows, cols, depth) = writer.source, kernel.extent
     text = writer.text()
     types = tuple(
         (n, Vector(t, source.lanes if wide else 1)) for n, (t, wide) in source.types.items()
     )
-    work = rows * -(-cols // source.lanes) * (source.cost + len(kernel.outputs))
+    work = depth * rows * -(-cols // source.lanes) * (source.cost + len(kernel.outputs))
     return Compiled(machine_code(text, types, source.lanes), text, source.table, work)
 
 
@@ -41,7 +41,7 @@ class _Writer:
     """Writes a kernel's outputs: stores, reductions and updates."""
 
     def __init__(self, kernel: Kernel, constant: Callable[[Value], Any]) -> None:
-        self.source = Source(narrow=kernel.extent[1] == 1)
+        self.source = Source(kernel.extent)
         self._kernel = kernel
         self._values = Expressions(kernel, self.source, constant)
 
@@ -51,7 +51,7 @@ class _Writer:
         # In a bare reduction, masking the end of the row is most of a step's work.
         bare = self.source.cost <= 3 and any(op.name == "reduce" for op in self._kernel.outputs)
         masked = self._values.edges or (bare and not any(map(sums_rows, self._kernel.outputs)))
-        if not masked or self._kernel.extent[1] < _WORTH_SPLITTING * self.source.lanes:
+        if not masked or self._kernel.extent.cols < _WORTH_SPLITTING * self.source.lanes:
             return self.source.text(columns, None)
         self.source.keep_step_for_edges()
         self._values.ignore_edges()
@@ -59,22 +59,28 @@ class _Writer:
         return self.source.text(columns, self._values.interior())
 
     def _outputs(self) -> None:
+        values = self._values
+        reducers = {DEPTH: self._reduce_planes, ROW: self._reduce_rows, COL: self._reduce_columns}
         for op in self._kernel.outputs:
             if op.name == "update":
-                at = dict(zip(op.attr, map(self._values.integer, op.args[2:]), strict=True))
-                self._store(op, op.args[1], at.get(DEPTH, "0"), at.get(ROW, "r"), at.get(COL, "c"))
+                place = values.indexed(values.home, op.attr, op.args[2:])
+                self._store(op, place, self._term(op.args[1]).name)
             elif op.name == "reduce":
-                (self._reduce_rows if sums_rows(op) else self._reduce_columns)(op)
+                reducers[op.attr[1]](op)
             else:
-                self._store(op, op.result, "0", "r", "c")
+                self._store(op, values.home, self._term(op.result).name)
 
     def _term(self, value: Value) -> Term:
         return self._values.term(value, self._values.home)
 
-    def _store(self, op: Op, value: Value, depth: str, row: str, col: str) -> None:
-        type = self.source.type(value.type.dtype, True)
-        address, name = self._values.row_address(op.result, row, depth), self._term(value).name
-        self.source.finally_do(Level.STEP, f"store({type}, {address}, {col}, {name})")
+    def _place(self, op: Op, position: Position) -> str:
+        """The first arguments of a load or a store."""
+        type = self.source.type(op.result.type.dtype, True)
+        col = position[COL].at if position[COL].kind == "same" else "c"
+        return f"{type}, {self._values.address(op.result, position)}, {col}"
+
+    def _store(self, op: Op, position: Position, name: str) -> None:
+        self.source.finally_do(Level.STEP, f"store({self._place(op, position)}, {name})")
 
     def _neutral(self, op: Op) -> str:
         """A vector that a reduction is not changed by."""
@@ -92,23 +98,30 @@ class _Writer:
         total, part = source.variable(op, neutral), self._term(op.args[0]).name
         if tail := self._values.tail():
             part = f"where_({part}, {neutral}, {tail})"
-        place = f"{source.type(op.result.type.dtype, False)}, {self._values.row_address(op.result)}"
+        address = self._values.address(op.result, self._values.home)
+        place = f"{source.type(op.result.type.dtype, False)}, {address}"
         source.finally_do(Level.STEP, f"{total} = fold_{name}({total}, {part})")
         source.finally_do(Level.ROW, f"store({place}, 0, {name}_across({total}))")
 
     def _reduce_rows(self, op: Op) -> None:
         source, name, width = self.source, op.attr[0], self._values.width
         term, neutral = self._term(op.args[0]), self._neutral(op)
-        place = f"{source.type(op.result.type.dtype, True)}, {source.address(op.result)}, c"
+        place = self._place(op, self._values.home)
         source.finally_do(
-            Level.KERNEL, f"for c in range(0, {width}, LANES): store({place}, {neutral})"
+            Level.PLANE, f"for c in range(0, {width}, LANES): store({place}, {neutral})"
         )
         source.finally_do(Level.STEP, f"store({place}, fold_{name}(load({place}), {term.name}))")
+
+    def _reduce_planes(self, op: Op) -> None:
+        source, home = self.source, self._values.home
+        first = source.let(f"between({source.type(dtypes.boolean, False)}, d, 0, 1)")
+        total = f"where_({self._neutral(op)}, load({self._place(op, home)}), {first})"
+        self._store(op, home, f"fold_{op.attr[0]}({total}, {self._term(op.args[0]).name})")
 
     def _columns(self) -> Span:
         """The columns to visit. A moved row is mostly zeros, which a sum can skip."""
         source, width, outputs = self.source, self._values.width, self._kernel.outputs
-        terms = [self._term(op.args[0]) for op in outputs if op.attr == ("add", ROW)]
+        terms = [self._term(op.args[0]) for op in outputs if sums_rows(op) and op.attr[0] == "add"]
         spans = [term.support for term in terms if term.support]
         if len(spans) < len(outputs):
             return "0", width

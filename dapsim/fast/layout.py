@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,55 @@ from dapsim.ir import Type
 LINE = 64  # bytes in a cache line, and in a vector
 
 
-def pitch(type: Type) -> int:
-    """Elements from one row to the next. A column is packed."""
-    cols, per_line = type.extent[1], LINE // type.dtype.storage.itemsize
-    return 1 if cols == 1 else -(-cols // per_line) * per_line
+class Extent(NamedTuple):
+    """A value's lengths, in an order that lets ROW, COL and DEPTH index them."""
+
+    rows: int
+    cols: int
+    depth: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.depth, self.rows, self.cols
+
+    def with_length(self, axis: int, length: int) -> Extent:
+        return self._replace(**{self._fields[axis]: length})
+
+
+def extent(type: Type) -> Extent:
+    return Extent(*type.extent, type.depth)
+
+
+def steps(type: Type) -> Extent:
+    """Elements from one place to the next along each axis. A column lies as a row does."""
+    (rows, cols), per_line = type.extent, LINE // type.dtype.storage.itemsize
+
+    def padded(length: int) -> int:
+        return 1 if length == 1 else -(-length // per_line) * per_line
+
+    return Extent(padded(cols), 1, padded(rows * padded(cols)))
 
 
 def size(type: Type) -> int:
     """Bytes, in whole cache lines."""
-    used = type.depth * type.extent[0] * pitch(type) * type.dtype.storage.itemsize
+    used = type.depth * steps(type).depth * type.dtype.storage.itemsize
     return -(-used // LINE) * LINE
+
+
+def runs(type: Type) -> tuple[int, int, int, int]:
+    """Bytes in an unbroken run, runs in a group, and bytes to the next run and the next group."""
+    (rows, cols, depth), (row, _, plane) = extent(type), steps(type)
+    word = type.dtype.storage.itemsize
+    if cols < row:
+        return cols * word, rows, row * word, plane * word
+    return rows * cols * word * (depth if rows * cols == plane else 1), 1, 0, plane * word
+
+
+def view(type: Type, memory: Any, offset: int = 0) -> NDArray[Any]:
+    """The value that lies in `memory`, without its padding."""
+    storage = type.dtype.storage
+    strides = [step * storage.itemsize for step in steps(type).shape]
+    return np.ndarray(type.shape, storage, memory, offset, strides[3 - len(type.shape) :])
 
 
 class Buffer:
@@ -32,9 +71,3 @@ class Buffer:
         start = -raw.ctypes.data % LINE
         self.bytes = raw[start : start + size]
         self.address: int = raw.ctypes.data + start
-
-    def view(self, type: Type, offset: int = 0) -> NDArray[Any]:
-        """The plane that lies here, without its padding."""
-        storage, rows = type.dtype.storage, type.extent[0]
-        steps = [n * storage.itemsize for n in (rows * pitch(type), pitch(type), 1)]
-        return np.ndarray(type.shape, storage, self.bytes, offset, steps[3 - len(type.shape) :])

@@ -16,13 +16,14 @@ from typing import Any
 from llvmlite import binding, ir
 
 from dapsim import cache, dtypes
-from dapsim.fast import arithmetic, host, vector
+from dapsim.fast import arithmetic, vector
+from dapsim.fast.arithmetic import CPU, FEATURES
 from dapsim.fast.vector import Vector
 
 Types = tuple[tuple[str, Vector], ...]  # the names that a text gives to vector types
 
 _I64 = ir.IntType(64)
-_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64.as_pointer(), _I64.as_pointer(), _I64, _I64])
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [_I64.as_pointer()] * 2 + [_I64] * 4)
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.BitAnd: "and_"}
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<="}
 
@@ -35,7 +36,7 @@ def _target(cpu: str = "", features: str = "") -> Any:
     return target.create_target_machine(cpu, features, opt=3, jit=True)
 
 
-_HOST = _target(host.CPU, host.FEATURES)
+_HOST = _target(CPU, FEATURES)
 
 
 class MachineCode:
@@ -43,7 +44,7 @@ class MachineCode:
 
     def __init__(self, text: str, types: Types, lanes: int) -> None:
         sources = map(cache.source_of, (sys.modules[__name__], vector, arithmetic, dtypes))
-        target = _HOST.triple, host.CPU, host.FEATURES, binding.llvm_version_info
+        target = _HOST.triple, CPU, FEATURES, binding.llvm_version_info
         identity = f"{text}{''.join(sources)}{target}"
         if not (code := cache.read(identity)):
             code = _object_file(_Translator(text, dict(types) | {"LANES": _I64(lanes)}).module)
@@ -179,6 +180,8 @@ class _Translator(ast.NodeVisitor):
         if isinstance(node.op, ast.Mod):  # by a length, which is positive
             rest = builder.srem(a, b)
             return builder.add(rest, builder.and_(builder.ashr(rest, _I64(63)), b))
+        if isinstance(node.op, ast.FloorDiv):  # a negative place is never read
+            return builder.sdiv(a, b)
         flags = () if isinstance(node.op, ast.BitAnd) else ("nsw",)  # addresses never overflow
         return getattr(builder, _OPERATORS[type(node.op)])(a, b, flags=flags)
 

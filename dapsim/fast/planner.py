@@ -12,12 +12,14 @@ from dapsim.dtypes import int32, int64
 from dapsim.fast import fusion, layout, runner, sharing
 from dapsim.fast.fusion import Kernel, Step
 from dapsim.fast.kernels import Compiled, compile_kernel
-from dapsim.ir import Block, Graph, Op, Type, Value, reads
+from dapsim.fast.rewriting import rewritten
+from dapsim.ir import DEPTH, ROW, Block, Graph, Op, Type, Value, reads
 
 # Amounts of work, in the rough cycles of `Compiled.work`.
 _WORTH_THREADS = 40_000  # for a block: below it, passing data between cores costs what it saves
 _WORTH_FOLLOWING = 1_000  # for a kernel in such a block, whose data is on several cores already
 _TASK = 6_000
+_LONGEST_CALL = 1 << 24  # Ctrl-C waits for a call to end
 _INSTRUCTION = 10  # the runner's own work for one row of the plan
 _COUNTER = Type(int32, ())
 
@@ -26,14 +28,15 @@ class Plan:
     """The first slots hold the addresses of the params and then of the results, for each call."""
 
     def __init__(self, graph: Graph, threads: int) -> None:
+        self.graph = graph = rewritten(graph)
         self.code: list[list[int]] = []
         self.tables: list[int] = []  # the kernels' tables; a CALL holds an index into this
         self.sizes = [0] * (len(graph.params) + len(graph.results))  # bytes of scratch, by slot
         self.presets: list[tuple[int, Type, Any]] = []  # constants
         self.arguments: list[tuple[int, Type]] = []
         self.tallies: list[tuple[int, Op]] = []
+        self.hosts: dict[int, tuple[Op, list[int]]] = {}  # by row, with the slots that it uses
         self.workers = 0  # the most other threads that it keeps busy
-        self._graph = graph
         self._threads = threads
         self._home = {value: slot for slot, value in enumerate(graph.params)}
         self._free: dict[int, list[int]] = defaultdict(list)
@@ -46,12 +49,12 @@ class Plan:
 
     @property
     def kernels(self) -> list[Compiled]:
-        blocks = [self._graph, *(op.body for op in self._graph.walk() if op.body)]
+        blocks = [self.graph, *(op.body for op in self.graph.walk() if op.body)]
         steps = [step for block in blocks for step in self._steps(block)]
         return [self._compile(step) for step in steps if isinstance(step, Kernel)]
 
     def _program(self) -> None:
-        graph = self._graph
+        graph = self.graph
         for op in graph.walk():
             if op.name == "const":
                 self._home[op.result] = self._constant(op.result.type, op.attr)
@@ -88,9 +91,15 @@ class Plan:
         if isinstance(step, tuple):
             return self._parallel_loops(step, dying)
         if step.name == "activity":
-            self._tally(step.attr, self._home[step.args[0]])
+            self._tally(step, self._home[step.args[0]], step.args[0].type)
         elif step.name == "blank":
             self._home[step.result] = self._zeros(step.result.type)
+        elif step.name == "refold":
+            self._refold(step.args[0], step.result)
+        elif step.name == "host":
+            self._home.update((value, self._take(value.type)) for value in step.results)
+            self.hosts[len(self.code)] = step, [self._home[v] for v in step.args + step.results]
+            self._emit(runner.HOST)
         else:
             self._trips(step, self._enter([step], dying)[0], 0, self._home[step.args[0]])
         return step.results
@@ -98,15 +107,13 @@ class Plan:
     def _kernel(self, kernel: Kernel, dying: list[Value], threaded: bool) -> Sequence[Value]:
         for op in kernel.outputs:
             self._home[op.result] = self._target(op, kernel, dying)
-        compiled, rows = self._compile(kernel), kernel.extent[0]
-        table = len(self.tables)
+        compiled, table = self._compile(kernel), len(self.tables)
         self.tables += [self._home[e] if isinstance(e, Value) else e for e in compiled.table]
-        splits = threaded and not any(map(fusion.sums_rows, kernel.outputs))
-        tasks = self._tasks(compiled.work) if splits else 1
-        call = partial(
-            self._emit, runner.CALL, compiled.code.address, table, work=compiled.work // tasks
-        )
-        self._fork([partial(call, *part) for part in _split(rows, tasks)], tasks)
+        tasks = self._tasks(compiled.work) if threaded else 1
+        pieces = _pieces(kernel, tasks * (1 + compiled.work // (tasks * _LONGEST_CALL)))
+        work = compiled.work // len(pieces)
+        call = partial(self._emit, runner.CALL, compiled.code.address, table, work=work)
+        self._fork([partial(call, *piece) for piece in pieces], tasks)
         return [op.result for op in kernel.outputs]
 
     def _target(self, op: Op, kernel: Kernel, dying: list[Value]) -> int:
@@ -140,7 +147,7 @@ class Plan:
         return carried
 
     def _parallel_loops(self, loops: tuple[Op, ...], dying: list[Value]) -> Sequence[Value]:
-        graph, work = self._graph, self._work(loops)
+        graph, work = self.graph, self._work(loops)
         sums: dict[Value, list[int]] = {}  # the slots of each partial sum
 
         def part(op: Op, slots: list[int], first: int, stop: int) -> None:
@@ -174,7 +181,6 @@ class Plan:
         return [value for op in loops for value in op.results if value not in loops[-1].args]
 
     def _add_up(self, slots: list[int], type: Type, loop: Op) -> int:
-        type = Type(type.dtype, (type.depth * type.extent[0], type.extent[1]))  # a stack is rows
         parts = [Value(type) for _ in slots]
         total, adds = parts[0], []
         for part in parts[1:]:
@@ -192,8 +198,8 @@ class Plan:
         self._emit(runner.START, counter, first)
         bits = op.args[0].type.dtype.bits
         top, test = len(self.code), self._emit(runner.TEST, counter, limit, 0, bits)
-        if self._graph.trips(op) is None:
-            self._tally(op, self._constant(_COUNTER, 1))
+        if self.graph.trips(op) is None:
+            self._tally(op, self._constant(_COUNTER, 1), _COUNTER)
         owned = self._block(body, set(carried))
         ends = []
         for value in body.results:
@@ -221,7 +227,7 @@ class Plan:
             elif isinstance(step, tuple):
                 work += self._work(*step)
             elif step.body:
-                work += (self._graph.trips(step) or 1) * self._work(*self._steps(step.body))
+                work += (self.graph.trips(step) or 1) * self._work(*self._steps(step.body))
         return work
 
     def _tasks(self, work: int) -> int:
@@ -255,14 +261,23 @@ class Plan:
         self.code.append([*words, *[0] * (runner.WORK - len(words)), work + _INSTRUCTION])
         return self.code[-1]
 
-    def _tally(self, op: Op, count: int) -> None:
+    def _tally(self, op: Op, count: int, type: Type) -> None:
         self.tallies.append((total := self._constant(Type(int64, ()), 0), op))
-        self._emit(runner.TALLY, total, count)
+        self._emit(runner.TALLY, total, count, type.dtype.bits)
 
     def _copy(self, value: Value, slot: int) -> int:
         size = layout.size(value.type)
         self._emit(runner.COPY, slot, self._home[value], size, work=size // 16)
         return slot
+
+    def _refold(self, value: Value, result: Value) -> None:
+        table, type = len(self.tables), result.type
+        self.tables += [*layout.runs(type), *layout.runs(value.type)]
+        self._home[result] = slot = (self._zeros if type.size > value.type.size else self._take)(
+            type
+        )
+        size = min(type.size, value.type.size) * type.dtype.storage.itemsize
+        self._emit(runner.REFOLD, slot, self._home[value], table, size, work=size // 16)
 
     def _zeros(self, type: Type) -> int:
         slot, size = self._take(type), layout.size(type)
@@ -292,6 +307,15 @@ def _partial_sums(trips: int, work: int, sums: Iterable[Value]) -> int:
     one_copy = sum(layout.size(value.type) for value in sums) // 16  # to clear it and add it in
     wanted = min(max((trips // 64).bit_length(), 1), 4)
     return 1 << min(wanted, (work // (4 * one_copy)).bit_length())
+
+
+def _pieces(kernel: Kernel, count: int) -> list[tuple[int, ...]]:
+    """The planes and the rows of up to `count` calls that do a kernel between them."""
+    (rows, _, depth), axes = kernel.extent, fusion.free_axes(kernel)
+    even = depth % count == 0 or depth >= min(8 * count, rows)
+    if DEPTH in axes and (even or ROW not in axes):
+        return [(*planes, 0, rows) for planes in _split(depth, count)]
+    return [(0, depth, *part) for part in _split(rows, count if ROW in axes else 1)]
 
 
 def _split(count: int, parts: int) -> list[tuple[int, int]]:

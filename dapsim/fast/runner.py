@@ -1,20 +1,22 @@
 """Steps through a plan, calling kernels, without the GIL.
 
-A plan is rows of six integers: an instruction, four operands, and an estimate of its work. Planes
+A plan is rows of eight integers: an instruction, six operands, and an estimate of its work. Planes
 are named by slots, whose table holds their addresses.
 
 Parallel work is fork and join. The caller runs the first task and posts each other one to a
 worker's mailbox. It then steals those that have not started, so a sleeping worker delays nobody.
 
 Every thread pauses after a fixed amount of work. The caller returns to Python, which raises a
-pending Ctrl-C, and a worker looks whether its task has been cancelled.
+pending Ctrl-C, and a worker looks whether its task has been cancelled. The caller also returns at
+each HOST row, for Python to do that step.
 """
 
 from __future__ import annotations
 
 import atexit
 import threading
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numba
 import numpy as np
@@ -25,20 +27,24 @@ from dapsim.fast import raw
 from dapsim.fast.layout import LINE, Buffer
 
 (
-    CALL,  # kernel, table, first row, stop row
+    CALL,  # kernel, table, first plane, stop plane, first row, stop row
     COPY,  # to slot, from slot, bytes
+    REFOLD,  # to slot, from slot, table of how each lies (see `_refold`), bytes
     ZERO,  # slot, bytes
     SWAP,  # slot, slot
     START,  # counter slot, first value; a counter has 64 bits, and an int32 is its low half
     TEST,  # counter slot, limit slot, row to go to when the limit is reached, bits of the limit
     LEAVE,  # bool slot, row to go to when it is true
     NEXT,  # counter slot, row of the loop's TEST
-    TALLY,  # slot of the int64 total, int32 slot to add
+    TALLY,  # slot of the int64 total, slot to add, its bits
     FORK,  # row of the first task's JOIN, number of other tasks; the first task follows
     JOIN,  # row of the next task's JOIN, row after the last JOIN, number of other tasks
+    HOST,  # never in a task
     STOP,
-) = range(12)
-WORK, WIDTH = 5, 6
+) = range(14)
+WORK, WIDTH = 7, 8
+
+Hosts = dict[int, Callable[[], None]]  # what to call at each HOST row
 
 _EMPTY, _POSTED, _TAKEN = range(3)
 _STATE, _PLAN, _ROW, _SLOTS = range(4)  # the words of a mailbox
@@ -50,8 +56,35 @@ _TURN = 50  # the work of one idle turn
 
 
 @jit(raw)
+def _integer(address: int, bits: int) -> int:
+    return int(raw.words(address)[0] if bits == 64 else raw.counter(address)[0])
+
+
+@jit(raw)
+def _refold(target: int, source: int, table: int, size: int) -> None:
+    """Copy bytes between two values whose padding differs.
+
+    For each, the table has the bytes in a run, the runs in a group, and the steps between both.
+    """
+    to, of = raw.words(table), raw.words(table + 32)
+    to_byte = to_run = of_byte = of_run = 0
+    while size > 0:
+        count = min(size, to[0] - to_byte, of[0] - of_byte)
+        raw.copy(target + to_run * to[2] + to_byte, source + of_run * of[2] + of_byte, count)
+        size, to_byte, of_byte = size - count, to_byte + count, of_byte + count
+        if to_byte == to[0]:
+            to_byte, to_run = 0, to_run + 1
+            if to_run == to[1]:
+                to_run, target = 0, target + to[3]
+        if of_byte == of[0]:
+            of_byte, of_run = 0, of_run + 1
+            if of_run == of[1]:
+                of_run, source = 0, source + of[3]
+
+
+@jit(raw)
 def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
-    """Run to a FORK, JOIN or STOP, or until the budget is spent. Gives the row and what is left."""
+    """Run to a FORK or a later instruction, or out of budget. Gives the row and what is left."""
     slots = raw.words(table)
     while True:
         code = raw.words(plan + 8 * WIDTH * row)
@@ -60,9 +93,11 @@ def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
             return row, budget
         row, budget = row + 1, budget - code[WORK]
         if instruction == CALL:
-            raw.call(a, b, table, c, code[4])
+            raw.call(a, b, table, c, code[4], code[5], code[6])
         elif instruction == COPY:
             raw.copy(slots[a], slots[b], c)
+        elif instruction == REFOLD:
+            _refold(slots[a], slots[b], c, code[4])
         elif instruction == ZERO:
             raw.zero(slots[a], b)
         elif instruction == SWAP:
@@ -70,20 +105,19 @@ def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
         elif instruction == START:
             raw.words(slots[a])[0] = b
         elif instruction == TEST:
-            limit = raw.words(slots[b])[0] if code[4] == 64 else raw.counter(slots[b])[0]
-            row = row if raw.words(slots[a])[0] < limit else c
+            row = row if raw.words(slots[a])[0] < _integer(slots[b], code[4]) else c
         elif instruction == LEAVE:
             row = b if raw.flag(slots[a])[0] else row
         elif instruction == NEXT:
             raw.words(slots[a])[0] += 1
             row = b
         else:
-            raw.words(slots[a])[0] += raw.counter(slots[b])[0]
+            raw.words(slots[a])[0] += _integer(slots[b], c)
 
 
 @jit(raw)
 def _run(plan: int, row: int, table: int, board: int) -> int:
-    """Run to a pause and return its row, or to the end and return 0.
+    """Run to a pause or a HOST and return its row, or to the end and return -1.
 
     With no board, this thread runs every task in turn.
     """
@@ -93,10 +127,10 @@ def _run(plan: int, row: int, table: int, board: int) -> int:
     while True:
         row, budget = _steps(plan, row, table, budget)
         code = raw.words(plan + 8 * WIDTH * row)
-        if code[0] == STOP:
+        if code[0] >= HOST:
             if board:
                 raw.post(board + 8 * _BUSY, 0)
-            return 0
+            return row if code[0] == HOST else -1
         if budget <= 0:
             return row
         if not board:
@@ -160,10 +194,15 @@ def cores() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
-def run(plan: int, table: int, board: int = 0) -> None:
+def run(
+    plan: int, table: int, hosts: Hosts, board: int = 0, wake: Callable[[], object] = int
+) -> None:
     row = 0
-    while row := _run(plan, row, table, board):
-        pass
+    while (row := _run(plan, row, table, board)) >= 0:
+        if row in hosts:
+            hosts[row]()
+            wake()  # the workers may have gone to sleep meanwhile
+            row += 1
 
 
 class Pool:
@@ -184,18 +223,21 @@ class Pool:
         for thread in self._threads:
             thread.start()
 
-    def run(self, plan: int, table: int, workers: int) -> None:
+    def run(self, plan: int, table: int, hosts: Hosts, workers: int) -> None:
         if self._in_use.locked():
-            return run(plan, table)
+            return run(plan, table, hosts)
         with self._in_use:  # unlike acquire(), this leaves no gap for Ctrl-C to fall in
-            for wanted in self._wanted[:workers]:
-                if not wanted.is_set():
-                    wanted.set()
+            self._wake(workers)
             try:
-                run(plan, table, self._board.address)
+                run(plan, table, hosts, self._board.address, partial(self._wake, workers))
             except BaseException:
                 _cancel(self._board.address, workers)
                 raise
+
+    def _wake(self, workers: int) -> None:
+        for wanted in self._wanted[:workers]:
+            if not wanted.is_set():
+                wanted.set()
 
     def _work(self, number: int) -> None:
         wanted, board = self._wanted[number], self._board.address

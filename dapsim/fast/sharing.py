@@ -40,7 +40,9 @@ def own_parts(loop: Op, graph: Graph) -> list[set[Part]] | None:
     There are none if trips only add to it. None if the loop is not parallel.
     """
     assert loop.body
-    if (graph.trips(loop) or 0) < _FEWEST_TRIPS:
+    if (graph.trips(loop) or 0) < _FEWEST_TRIPS or any(
+        op.name == "host" for op in loop.body.walk()
+    ):
         return None
     found = []
     for number in range(len(loop.results)):

@@ -9,33 +9,34 @@ from enum import IntEnum
 
 from dapsim.dtypes import DType, int32
 from dapsim.fast.fusion import COSTS
-from dapsim.fast.layout import LINE
+from dapsim.fast.layout import LINE, Extent
 from dapsim.ir import Value
 
-_NAME = re.compile(r"\b(?:v\d+|r|c)\b")
+_NAME = re.compile(r"\b(?:v\d+|d|r|c)\b")
 
 Span = tuple[str, str]  # the kernel's columns from the first up to the second
 
 
 class Level(IntEnum):
-    """A step does one vector: the columns from `c` on, in row `r`."""
+    """A step does one vector: the columns from `c` on, in row `r` of plane `d`."""
 
-    KERNEL, ROW, STEP = range(3)
+    KERNEL, PLANE, ROW, STEP = range(4)
 
 
 class Source:
     """Sizes and addresses are read from a table, so that one text serves planes of any shape."""
 
-    def __init__(self, narrow: bool) -> None:
+    def __init__(self, extent: Extent) -> None:
         self.table: list[int | Value] = []  # numbers, and values that stand for their addresses
         self.types: dict[str, tuple[DType, bool]] = {}
         self.cost = 0  # of one step
-        self._narrow = narrow  # the planes have one column, so there is nothing to vectorise
+        self._narrow = extent.cols == 1  # then there is nothing to vectorise
+        self._deep = extent.depth > 1
         self._widest = 1
         self._lines: dict[Level, list[str]] = defaultdict(list)
         self._endings: dict[Level, dict[str, None]] = defaultdict(dict)
         self._edge_step: list[str] = []
-        self._levels = {"r": Level.ROW, "c": Level.STEP}
+        self._levels = {"d": Level.PLANE, "r": Level.ROW, "c": Level.STEP}
         self._names: dict[Hashable, str] = {}
 
     @property
@@ -66,7 +67,7 @@ class Source:
         return name
 
     def finally_do(self, level: Level, statement: str) -> None:
-        """Run a statement when a step or a row has read all it needs; or before the first row."""
+        """Run a statement when a step or a row has read all it needs; or as a plane starts."""
         self._endings[level][statement] = None
 
     def level(self, name: str) -> Level:
@@ -122,12 +123,14 @@ class Source:
             *_block("while c < end:", [*step, f"c += {stride}"]),
             *self._endings[Level.ROW],
         ]
-        body = [
-            *self._lines[Level.KERNEL],
-            *self._endings[Level.KERNEL],
+        plane = [
+            *self._lines[Level.PLANE],
+            *self._endings[Level.PLANE],
             *_block("for r in range(first, stop):", row),
         ]
-        header = f"def kernel(table, slots, first, stop):  # {self.lanes} lanes"
+        planes = _block("for d in range(front, back):", plane) if self._deep else plane
+        body = [*self._lines[Level.KERNEL], *planes]
+        header = f"def kernel(table, slots, front, back, first, stop):  # {self.lanes} lanes"
         return "\n".join(_block(header, body))
 
 

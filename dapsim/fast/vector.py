@@ -128,6 +128,15 @@ def greater(words: Words, a: Any, b: Any) -> Any:
 
 
 @_function
+def wrap(words: Words, place: Any, length: Any) -> Any:
+    """place % length, for a place less than twice the length."""
+    builder = words.builder
+    return builder.select(
+        builder.icmp_signed("<", place, length), place, builder.sub(place, length)
+    )
+
+
+@_function
 def between(words: Words, type: Any, start: Any, low: Any, high: Any) -> Register:
     """The lanes where low <= start + lane < high."""
     builder = words.builder
