@@ -24,6 +24,7 @@ Views = Sequence[int] | Indices | None
 
 MAX_SIDE = 8192  # pixels along an image's side, views, or bins
 MAX_PIXELS = MAX_SIDE**2
+MAX_VOXELS = 1 << 28  # in a volume, and counts in its data: 512 x 512 x 1,024
 MAX_KERNEL_SIDE = 127
 MAX_BLUR_PIXELS = 64  # the widest collimator blur, as a FWHM
 MAX_BLUR_SLOPE = 0.3
@@ -36,7 +37,8 @@ class Geometry:
     """A square image, and the views and bins of a parallel-beam camera that circles it.
 
     Angles are in degrees, `center_offset` is in bins and `pixel_size` in mm. A bin is as wide as a
-    pixel. At angle 0 the camera is above the image.
+    pixel. At angle 0 the camera is above the image. With `slices`, the image is a volume and the
+    detector has a row of bins for each slice. They are `slice_spacing` mm apart, or else one pixel.
     """
 
     size: int
@@ -47,6 +49,8 @@ class Geometry:
     direction: Literal["ccw", "cw"] = "ccw"
     center_offset: float = 0
     pixel_size: float | None = None
+    slices: int | None = None
+    slice_spacing: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("size", "views", "bins"):
@@ -65,10 +69,41 @@ class Geometry:
                 f"a centre offset of {self.center_offset:g} puts the image beyond all {self.bins} "
                 "bins: give it in bins, from the middle of the detector"
             )
-        if self.pixel_size is not None:
-            _store(self, "pixel_size", _real("pixel_size", self.pixel_size))
-            if self.pixel_size <= 0:
-                raise InputError(f"the pixel size is {self.pixel_size:g}: give it in mm, above 0")
+        for name in ("pixel_size", "slice_spacing"):
+            if getattr(self, name) is not None:
+                _store(self, name, length := _real(name, getattr(self, name)))
+                if length <= 0:
+                    words = name.replace("_", " ")
+                    raise InputError(f"the {words} is {length:g}: give it in mm, above 0")
+        if self.slices is not None:
+            _store(self, "slices", _whole("number of slices", self.slices, MAX_SIDE))
+            for name, shape in (("image", self.image_shape), ("data", self.data_shape)):
+                if math.prod(shape) > MAX_VOXELS:
+                    raise InputError(
+                        f"the {name} would have {_sides(shape)} values, and the limit is "
+                        f"{MAX_VOXELS:,}: use a smaller size, or fewer slices"
+                    )
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return (*self._slices, self.size, self.size)
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        return (self.views, *self._slices, self.bins)
+
+    @property
+    def _slices(self) -> tuple[int, ...]:
+        return () if self.slices is None else (self.slices,)
+
+    @property
+    def slice_pitch(self) -> float:
+        """The distance from one slice to the next, in pixels."""
+        if self.slice_spacing is None:
+            return 1.0
+        if self.pixel_size is None:
+            raise InputError("a slice spacing needs the pixel size beside it: give both in mm")
+        return self.slice_spacing / self.pixel_size
 
     @property
     def millimeters(self) -> float:
@@ -91,15 +126,25 @@ class Geometry:
 class Blur:
     """A collimator's Gaussian blur, whose FWHM is `fwhm + slope * distance` from the camera face.
 
-    The face is `radius` from the centre of the image. Lengths are in mm.
+    The face is `radius` from the centre of the image: one number or, for an orbit that follows the
+    body's contour, one for each view. Lengths are in mm.
     """
 
     fwhm: float
     slope: float
-    radius: float
+    radius: float | tuple[float, ...]
 
     def __post_init__(self) -> None:
-        for name in ("fwhm", "slope", "radius"):
+        if np.iterable(self.radius) and not isinstance(self.radius, str):
+            radii = finite("the camera's radii", self.radius)
+            if radii.ndim != 1 or not radii.size:
+                raise InputError(
+                    f"the camera's radii are {_sides(radii.shape)}: give one, or one for each view"
+                )
+            _store(self, "radius", tuple(radii.tolist()))
+        else:
+            _store(self, "radius", _real("blur's radius", self.radius))
+        for name in ("fwhm", "slope"):
             _store(self, name, _real(f"blur's {name}", getattr(self, name)))
         if self.fwhm < 0 or not 0 <= self.slope <= MAX_BLUR_SLOPE:
             raise InputError(
@@ -107,8 +152,17 @@ class Blur:
                 f"camera face in mm, and its growth in mm per mm (at most {MAX_BLUR_SLOPE}), "
                 "such as 4,0.05"
             )
-        if self.radius <= 0:
-            raise InputError(f"the camera's radius is {self.radius:g}: give it in mm, above 0")
+        if (least := np.min(self.radius)) <= 0:
+            raise InputError(f"the camera's radius is {least:g}: give it in mm, above 0")
+
+    def radii(self, views: int) -> Floats:
+        """One for each view."""
+        if isinstance(self.radius, tuple) and len(self.radius) != views:
+            raise InputError(
+                f"the camera has {len(self.radius)} radii for {views} views: give one number, or "
+                "one for each view"
+            )
+        return np.full(views, self.radius, np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,25 +189,29 @@ class ParallelBeam:
                 raise InputError("PET has no collimator, so its blur cannot grow: give slope 0")
             pixel = self.geometry.millimeters
             field = pixel * self.geometry.size
-            if self.blur.slope and self.blur.radius < min(field / 8, SMALL_RADIUS):
+            radii = self.blur.radii(self.geometry.views)
+            if self.blur.slope and radii.min() < min(field / 8, SMALL_RADIUS):
                 raise InputError(
-                    f"a radius of {self.blur.radius:g} mm puts the camera deep inside an image "
+                    f"a radius of {radii.min():g} mm puts the camera deep inside an image "
                     f"{field:g} mm wide: give it in mm, not cm"
                 )
-            corner = self.blur.radius + field / math.sqrt(2)
-            if (widest := (self.blur.fwhm + self.blur.slope * corner) / pixel) > MAX_BLUR_PIXELS:
+            corner = radii.max() + field / math.sqrt(2)
+            finest = pixel * min(self.geometry.slice_pitch, 1) if self.geometry.slices else pixel
+            if (widest := (self.blur.fwhm + self.blur.slope * corner) / finest) > MAX_BLUR_PIXELS:
                 raise InputError(
                     f"the blur grows to {widest:.0f} pixels, and the limit is {MAX_BLUR_PIXELS}: "
                     "check that it, the radius and the pixel size are in mm, or use larger pixels"
                 )
 
     @property
-    def image_shape(self) -> tuple[int, int]:
-        return self.geometry.size, self.geometry.size
+    def image_shape(self) -> tuple[int, ...]:
+        """[row, col], or [slice, row, col]."""
+        return self.geometry.image_shape
 
     @property
-    def data_shape(self) -> tuple[int, int]:
-        return self.geometry.views, self.geometry.bins
+    def data_shape(self) -> tuple[int, ...]:
+        """[view, bin], or [view, slice, bin]."""
+        return self.geometry.data_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,8 +269,9 @@ System = ParallelBeam | Identity | Convolution
 class Problem:
     """Poisson counts with the mean `efficiency * forward(image) + background`.
 
-    Those two are each one number, one row for all views, or an array like the counts. They are kept
-    with shape () or with the counts' shape. Counts need not be whole numbers.
+    Those two are each one number, one row for all views, or an array like the counts. For a volume
+    they may also be [view, bin] or [slice, bin]. They are kept with shape () or with the counts'
+    shape. Counts need not be whole numbers.
     """
 
     system: System
@@ -233,14 +292,26 @@ class Problem:
         _store(self, "system", system)
         _store(self, "counts", counts)
         for name, given in (("background", background), ("efficiency", efficiency)):
-            values = nonnegative(f"the {name}", given)
-            if values.shape in (shape[1:], (1, shape[1])):
-                values = np.broadcast_to(values, shape)
-            if values.shape:
-                _match(f"the {name}", values.shape, "the array of counts", shape)
-            _store(self, name, values)
+            _store(self, name, by_bin(name, nonnegative(f"the {name}", given), shape))
         if not self.efficiency.any():
             raise InputError("every efficiency is 0, so nothing would be counted: check them")
+
+
+def by_bin(name: str, values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """A background or efficiency, as one number or with the counts' shape.
+
+    Where a volume has as many views as slices, a table is read as [view, bin].
+    """
+    if not values.shape:
+        return values
+    views, *slices, bins = shape
+    if slices and values.shape == (views, bins):
+        values = values[:, None]
+    elif slices and values.shape == (bins, 1):
+        values = values.T
+    elif values.shape not in ((bins,), (1, bins), (*slices, bins)):
+        _match(f"the {name}", values.shape, "the array of counts", shape)
+    return np.broadcast_to(values, shape)
 
 
 def finite(name: str, data: ArrayLike) -> Floats:
@@ -336,7 +407,7 @@ def _real(name: str, value: Any) -> float:
     return float(value)
 
 
-def _match(name: str, shape: tuple[int, ...], other: str, expected: tuple[int, int]) -> None:
+def _match(name: str, shape: tuple[int, ...], other: str, expected: tuple[int, ...]) -> None:
     if shape != expected:
         remedy = "transpose it" if shape[::-1] == expected else "give them one shape"
         raise InputError(f"{name} is {_sides(shape)}, but {other} is {_sides(expected)}: {remedy}")

@@ -9,8 +9,11 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy import sparse
 
-from dapsim.algorithms.problem import Floats, ParallelBeam
+from dapsim.algorithms.problem import Floats, Indices, ParallelBeam
+
+LONGEST_BAND = 16  # rows between the knots of a volume
 
 
 class Camera:
@@ -33,8 +36,9 @@ class Camera:
         self._finest_cell = math.cos(abs(self.tilts).max())  # in pixels
         self.overhang = (self.size + 1) // 2  # cells of a line beyond each side of the image
         if self.blur:
+            self.radii = self.blur.radii(geometry.views)
             corner = self.size / 2 / self._finest_cell
-            tails = 4 * float(self.sigma(0.0)) / self._finest_cell
+            tails = 4 * float(self.sigma(self.radii.max(), 0.0)) / self._finest_cell
             self.overhang += max(math.ceil(corner + tails) - self.size, 0)
         self.cells = np.arange(-self.overhang, self.size + self.overhang) - (self.size - 1) / 2
 
@@ -43,25 +47,63 @@ class Camera:
         assert self.blur
         return np.asarray(self.blur.fwhm + self.blur.slope * distance, np.float64).clip(0)
 
-    def sigma(self, toward: Floats | float) -> Floats:
+    def sigma(self, radius: Floats | float, toward: Floats | float) -> Floats:
         """In pixels, for a source that is `toward` pixels nearer the camera than the centre is."""
-        assert self.blur
         pixel = self.geometry.millimeters
-        half_width = self.fwhm(self.blur.radius - toward * pixel) / 2 / pixel
+        half_width = self.fwhm(radius - toward * pixel) / 2 / pixel
         return half_width / math.sqrt(2 * math.log(2))  # exp(-s^2 / 2 sigma^2) is 1/2 there
+
+    def axial_kernels(self, sigmas: Floats) -> Floats:
+        """Along a new last axis, the parts of a slice that reach the detector rows around it.
+
+        They reach three standard deviations of the blur at the back of the inscribed circle.
+        """
+        pitch = self.geometry.slice_pitch
+        widest = binned_variance(self.sigma(self.radii.max(), -self.size / 2) / pitch)
+        reach = math.ceil(3 * math.sqrt(widest))
+        variances = np.maximum(binned_variance(sigmas / pitch), 1e-9)[..., None]
+        kernels = np.exp(-(np.arange(-reach, reach + 1) ** 2) / (2 * variances))
+        return np.asarray(kernels / kernels.sum(-1, keepdims=True))
 
     @property
     def knot_spacing(self) -> int:
-        """The rows between knots: a power of two, over which the blur widens by at most 30%."""
+        """The rows between knots: a power of two, over which the blur widens by at most 30%.
+
+        In a volume they are then made as few as will give the same number of knots.
+        """
         assert self.blur
         pixel = self.geometry.millimeters
-        front = max(self.blur.radius - pixel * self.size / 2, 0)
+        front = max(self.radii.min() - pixel * self.size / 2, 0)
         allowed = 0.3 * max(float(self.fwhm(front)), 3 * pixel)
         spacings = 2 ** np.arange(1, (self.size - 1).bit_length() + 1)
         widening = spacings * self.blur.slope * pixel / self._finest_cell
-        return int(spacings[widening <= allowed].max(initial=2))
+        spacing = int(spacings[widening <= allowed].max(initial=2))
+        if self.geometry.slices is None:
+            return spacing
+        bands = math.ceil(self.size / min(spacing, LONGEST_BAND))
+        return math.ceil(self.size / bands)
 
     @property
     def deepest(self) -> float:
         """The pixels behind the centre at which the blur stops growing: a knot past the corner."""
         return math.hypot(self.size, self.size) / 2 + self.knot_spacing / self._finest_cell
+
+    def overlaps(self, views: Indices, cells: Floats) -> sparse.csr_array:
+        """The fraction of each cell of each view that falls in each bin."""
+        geometry, width = self.geometry, np.cos(self.tilts[views])[:, None]
+        left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
+        first = np.floor(np.round(left, 9))
+        part = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
+        bins, weights = np.stack([first, first + 1]).astype(np.intp), np.stack([part, 1 - part])
+        kept = (bins >= 0) & (bins < geometry.bins) & (weights > 0)
+        _, view, cell = np.nonzero(kept)
+        places = (view * geometry.bins + bins[kept], view * cells.size + cell)
+        return sparse.csr_array((weights[kept], places), (len(views) * geometry.bins, left.size))
+
+
+def binned_variance(sigma: Floats) -> Floats:
+    """Of a blurred pixel's counts among bins of its own width, each of which adds 1/12.
+
+    As the blur vanishes, so does the part that crosses into the next bins.
+    """
+    return np.where(sigma**2 < 1 / 6, 2 * sigma / math.sqrt(6), sigma**2 + 1 / 6)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Protocol
 
@@ -21,7 +18,9 @@ from dapsim.algorithms.problem import (
     Views,
     refuse_subset,
 )
+from dapsim.algorithms.reference.blur import Diffusion, tent
 from dapsim.algorithms.reference.camera import Camera
+from dapsim.algorithms.reference.volume_beam import VolumeBeam
 from dapsim.errors import InputError
 
 MAX_STORED = 1 << 29  # attenuation factors, one for each pixel and view: 4 GiB
@@ -37,7 +36,8 @@ class Operator(Protocol):
 def operator(system: System, views: Views = None) -> Operator:
     """A system's matrix and its transpose. With `views`, the data are those views' alone."""
     if isinstance(system, ParallelBeam):
-        return _Beam(system, system.geometry.subset(views))
+        kind = VolumeBeam if system.geometry.slices else _Beam
+        return kind(system, system.geometry.subset(views))
     refuse_subset(views)
     if isinstance(system, Convolution):
         return _Filter(system.kernel, system.periodic)
@@ -77,14 +77,13 @@ class _Beam:
         kind = _BlurredRays if system.blur else _SharpRays
         cells = np.add.outer(kind.OFFSETS, camera.cells)
         self.lines_shape = (views.size, *cells.shape)
-        self.rebin = _overlaps(camera, views, cells.ravel())
+        self.rebin = camera.overlaps(views, cells.ravel())
         self.batches = []
         for quadrant in range(4):
             rows = np.flatnonzero(camera.quarter_turns[views] == quadrant)
             count = max(1, BATCH // geometry.size**2)
             for batch in (rows[start : start + count] for start in range(0, rows.size, count)):
-                tilts = camera.tilts[views[batch]]
-                self.batches.append((batch, kind(system, camera, quadrant, tilts)))
+                self.batches.append((batch, kind(system, camera, quadrant, views[batch])))
         if system.attenuation is not None and system.modality == "pet":
             path = self.forward(system.attenuation)
             survival = np.exp(-path.ravel() * geometry.millimeters / 10)
@@ -105,27 +104,14 @@ class _Beam:
         return image
 
 
-def _overlaps(camera: Camera, views: Indices, cells: Floats) -> sparse.csr_array:
-    """The fraction of each cell of each view that falls in each bin."""
-    geometry, width = camera.geometry, np.cos(camera.tilts[views])[:, None]
-    left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
-    first = np.floor(np.round(left, 9))
-    part = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
-    bins, weights = np.stack([first, first + 1]).astype(np.intp), np.stack([part, 1 - part])
-    kept = (bins >= 0) & (bins < geometry.bins) & (weights > 0)
-    _, view, cell = np.nonzero(kept)
-    places = (view * geometry.bins + bins[kept], view * cells.size + cell)
-    return sparse.csr_array((weights[kept], places), (len(views) * geometry.bins, left.size))
-
-
 class _Rays:
     """Views of an image that has been turned to have the camera above it, give or take a tilt.
 
     The ray through the pixel at (x, y) crosses the middle row at x + y tan(tilt).
     """
 
-    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, tilts: Floats) -> None:
-        geometry = system.geometry
+    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, views: Indices) -> None:
+        geometry, tilts = system.geometry, camera.tilts[views]
         self.quadrant, self.size, self.line_length = quadrant, geometry.size, camera.cells.size
         self.heights = (geometry.size - 1) / 2 - np.arange(geometry.size)
         starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
@@ -166,7 +152,7 @@ class _SharpRays(_Rays):
 
     @cached_property
     def weights(self) -> Floats:
-        return _tent(self.fraction - np.array(self.OFFSETS), 0.5).transpose(0, 2, 1).copy()
+        return tent(self.fraction - np.array(self.OFFSETS), 0.5).transpose(0, 2, 1).copy()
 
     def forward(self, image: Floats) -> Floats:
         return self._added(image, self.weights)
@@ -180,75 +166,19 @@ class _BlurredRays(_Rays):
 
     OFFSETS = (0,)
 
-    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, tilts: Floats) -> None:
-        super().__init__(system, camera, quadrant, tilts)
-        spacing, edge, tilts = camera.knot_spacing, self.heights[0], tilts[:, None]
+    def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, views: Indices) -> None:
+        super().__init__(system, camera, quadrant, views)
+        spacing, edge = camera.knot_spacing, self.heights[0]
         spaced = np.arange(0, self.size + spacing, spacing)
-        y = (edge - spaced[::-1] if quadrant < 2 else spaced - edge)[:, None]  # farthest first
-        rows, fraction = _tent(y - self.heights, spacing), self.fraction.transpose(0, 2, 1)
+        y = edge - spaced[::-1] if quadrant < 2 else spaced - edge  # farthest first
+        rows, fraction = tent(y[:, None] - self.heights, spacing), self.fraction.transpose(0, 2, 1)
         self.weights = np.concatenate([rows * (1 - fraction), rows * fraction], axis=1)
-
-        reach = edge * (1 + abs(np.tan(tilts)))
-        x = np.clip(camera.cells, -reach, reach) - y[:, None] * np.tan(tilts)
-        toward = y[:, None] * np.cos(tilts) - x * np.sin(tilts)  # photons go along (-sin t, cos t)
-        wanted = (camera.sigma(np.maximum(toward, -camera.deepest)) / np.cos(tilts)) ** 2
-        variances = np.maximum(wanted - (fraction - fraction**2).mean(axis=2), 0)
-        self.steps = [_steps(gain, _doubling(), 1 / 4) for gain in variances[:-1] - variances[1:]]
-        self.steps.append(_steps(variances[-1], _gradual(), 1 / 5))
+        self.diffusion = Diffusion(camera, views, y, fraction[:, 0])
 
     def forward(self, image: Floats) -> Floats:
         own, spilt = np.split(self._added(image, self.weights), 2, axis=1)
-        knots = own + np.roll(spilt, 1, axis=2)
-        lines = np.zeros_like(knots[:, 0])
-        for k, steps in enumerate(self.steps):
-            lines += knots[:, k]
-            for rate, stride in steps:
-                lines += _second_difference(rate * lines, stride)
-        return lines[:, None]
+        return self.diffusion.forward(own + np.roll(spilt, 1, axis=2))[:, None]
 
     def back(self, lines: Floats) -> Floats:
-        knots, lines = np.empty((len(lines), len(self.steps), lines.shape[2])), lines[:, 0]
-        for k, steps in reversed(list(enumerate(self.steps))):
-            for rate, stride in reversed(steps):
-                lines = lines + rate * _second_difference(lines, stride)
-            knots[:, k] = lines
+        knots = self.diffusion.back(lines[:, 0])
         return self._spread(np.concatenate([knots, np.roll(knots, -1, axis=2)], 1), self.weights)
-
-
-def _tent(distance: Floats, spacing: float) -> Floats:
-    """The weights of linear interpolation."""
-    return np.maximum(1 - abs(distance) / spacing, 0)
-
-
-def _steps(variance: Floats, strides: Iterator[int], most: float) -> list[tuple[Floats, int]]:
-    """The rate and stride of diffusion steps that together add `variance`, at rates up to `most`.
-
-    A step moves the fraction `rate` of a cell one stride each way, which adds `2 rate stride^2`.
-    """
-    steps = []
-    while variance.max() > 0:
-        stride = next(strides)
-        added = np.clip(variance, 0, 2 * most * stride**2)
-        steps.append((added / (2 * stride**2), stride))
-        variance = variance - added
-    return steps
-
-
-def _doubling() -> Iterator[int]:
-    return (2**k for k in itertools.count())
-
-
-def _gradual() -> Iterator[int]:
-    """Strides no longer than the root of the sum of the squares of those before."""
-    stride, squares = 1, 0
-    while True:
-        yield stride
-        squares += stride**2
-        stride = math.isqrt(squares)
-
-
-def _second_difference(lines: Floats, stride: int) -> Floats:
-    difference = -2 * lines
-    difference[:, stride:] += lines[:, :-stride]
-    difference[:, :-stride] += lines[:, stride:]
-    return difference

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 import dapsim as dap
 from dapsim.algorithms.problem import (
@@ -110,9 +111,24 @@ def reusable(loaded: LoadedSystem) -> LoadedSystem:
     return loaded.unattenuated if isinstance(loaded, Projector) else loaded
 
 
-def held_shape(system: System, views: Views = None) -> tuple[int, int]:
+def held_shape(system: System, views: Views = None) -> tuple[int, ...]:
     """The shape of the data on the array."""
-    return system.data_shape if views is None else (len(views), system.data_shape[1])
+    return system.data_shape if views is None else (len(views), *system.data_shape[1:])
+
+
+def image_axes(system: System) -> tuple[int, ...]:
+    """The user's axes in the order that the array holds them: a volume is [row, slice, col]."""
+    return (1, 0, 2) if len(system.image_shape) == 3 else (0, 1)
+
+
+def to_array_image(system: System, image: NDArray[Any]) -> NDArray[Any]:
+    """The user's image, as `forward` takes it and `back` gives it."""
+    return np.ascontiguousarray(image.transpose(image_axes(system)))
+
+
+def to_user_image(system: System, held: NDArray[Any]) -> NDArray[Any]:
+    """Undo `to_array_image`."""
+    return np.ascontiguousarray(held.transpose(np.argsort(image_axes(system))))
 
 
 def to_array_order(system: System, data: Floats, views: Views = None) -> Floats:
@@ -144,7 +160,7 @@ def project(
 ) -> Floats:
     """An image's expected counts, before efficiencies and background."""
     array = array or dap.Array()
-    pixels = checked_image(system, image)
+    pixels = to_array_image(system, checked_image(system, image))
     # A power of two brings any scale within the word's range, and changes no digit.
     scale = np.ldexp(1.0, np.frexp(abs(pixels).max())[1] - 1)
     loaded = load_system(array, system, dtype)

@@ -161,7 +161,8 @@ def _variances(held: HeldViews, blur: Blur, plan: Discretization) -> Floats:
     below = plan.band * np.where(held.camera_below, k, plan.bands - k) - middle
     behind = below / held.cell_width + across * held.cell_width * held.slope
     behind = np.minimum(np.where(held.camera_below, -behind, behind), plan.farthest)
-    variances = blur_variance(held.geometry, blur, behind) / held.cell_width**2
+    radii = blur.radii(held.geometry.views)[held.numbers, None]
+    variances = blur_variance(held.geometry, blur, behind, radii) / held.cell_width**2
     fractions = held.slides % 1
     interpolated = (fractions * (1 - fractions)).mean(axis=1)  # what the shear has added already
     return np.asarray(variances - interpolated).clip(0)

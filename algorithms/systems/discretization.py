@@ -65,10 +65,16 @@ def blur_fwhm(blur: Blur, distance: Floats | float) -> Floats:
     return np.maximum(blur.fwhm + blur.slope * np.asarray(distance, np.float64), 0)
 
 
-def blur_variance(geometry: Geometry, blur: Blur, behind: Floats | float) -> Floats:
-    """In square pixels, for a source that is `behind` pixels further away than the centre."""
+def blur_variance(
+    geometry: Geometry, blur: Blur, behind: Floats | float, radius: Floats | float | None = None
+) -> Floats:
+    """In square pixels, for a source that is `behind` pixels further away than the centre.
+
+    The camera is `radius` mm from the centre, or else at its mean distance.
+    """
     pixel = geometry.millimeters
-    return (blur_fwhm(blur, blur.radius + pixel * behind) / (pixel * FWHM_PER_SIGMA)) ** 2
+    distance = (np.mean(blur.radius) if radius is None else radius) + pixel * np.asarray(behind)
+    return (blur_fwhm(blur, distance) / (pixel * FWHM_PER_SIGMA)) ** 2
 
 
 @lru_cache(maxsize=16)
@@ -80,14 +86,15 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
     cell, pixel = float(np.cos(tilts).min()), geometry.millimeters
 
     # The blur is narrowest at the front of the image's inscribed circle.
-    front = max(blur.radius - pixel * size / 2, 0)
+    radii = blur.radii(geometry.views)
+    front = max(radii.min() - pixel * size / 2, 0)
     narrowest = max(float(blur_fwhm(blur, front)), FINEST_BLUR * pixel)
     band = 2
     while band < size and 2 * band * blur.slope * pixel / cell <= KNOT_GROWTH * narrowest:
         band *= 2
 
     def variance(behind: float) -> float:
-        return float(blur_variance(geometry, blur, behind)) / cell**2
+        return float(blur_variance(geometry, blur, behind, radii.max())) / cell**2
 
     farthest = size / math.sqrt(2) + band / cell
     nearest_knot = variance(0)  # no part of its line is behind the centre

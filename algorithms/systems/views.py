@@ -90,4 +90,5 @@ class HeldViews:
         return self._flip(held)[np.argsort(self.order)]
 
     def _flip(self, rows: Floats) -> Floats:
-        return np.where(self.flipped, rows[:, ::-1], rows)
+        flipped = self.flipped if rows.ndim == 2 else self.flipped[:, None]
+        return np.where(flipped, rows[..., ::-1], rows)
