@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from dapsim.ir import ELEMENTWISE, Graph, Op, Type
 from dapsim.machine import Machine, Mapping
 from dapsim.micro import memory
-from dapsim.micro.highways import transferring
 from dapsim.micro.layout import Layout
-from dapsim.micro.lowering import Kind as Kind
-from dapsim.micro.lowering import Step, lower
+from dapsim.micro.lowering import lower
+from dapsim.micro.movement.highways import transferring
+from dapsim.micro.program import Kind as Kind
+from dapsim.micro.program import Step
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def price(graph: Graph, machine: Machine, mapping: Mapping) -> Price:
 
 
 def _charge(step: Step, machine: Machine) -> Charge:
-    op, cycles, source = step.op, step.routine.cycles, None
+    op, cycles, source = step.op, step.cycles, None
     for override in machine.overrides:
         if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
             cycles, source = override.cycles * step.layout.words, str(override)

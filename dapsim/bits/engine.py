@@ -14,10 +14,11 @@ from dapsim.bits.processor import Processor, Region
 from dapsim.dtypes import RouteType
 from dapsim.ir import Graph, Op, Type
 from dapsim.machine import Machine, Mapping
-from dapsim.micro.highways import transferring
 from dapsim.micro.layout import Layout
-from dapsim.micro.lowering import Item, Loop, Probe, Step, lower
+from dapsim.micro.lowering import lower
 from dapsim.micro.memory import Buffer
+from dapsim.micro.movement.highways import transferring
+from dapsim.micro.program import Item, Loop, Probe, Step, Sweep
 from dapsim.micro.words import decode, encode
 from dapsim.routes import control_words
 
@@ -112,26 +113,29 @@ class Execution:
         self.workspace = self.processor.find_room(self.program.workspace_bits)
         self.regions = dict(zip(self.program.params, planes, strict=True))
 
-    def address(self, buffer: Buffer) -> int:
+    def address(self, buffer: Buffer, start: int = 0) -> int:
         region = self.regions.get(buffer)
-        return region.address if region else self.workspace + buffer.offset
+        return start + (region.address if region else self.workspace + buffer.offset)
 
-    def steps(self, items: Sequence[Item]) -> Iterator[Step]:
+    def steps(self, items: Sequence[Item], plane: int = 0) -> Iterator[Step]:
         """Each step, started. The caller runs it to its end before asking for the next."""
         processor = self.processor
         for item in items:
             if isinstance(item, Loop):
                 yield from self._loop(item)
+            elif isinstance(item, Sweep):
+                for each in range(item.depth):
+                    yield from self.steps(item.body, each)
             elif isinstance(item, Probe):
                 occupied = self.runner.occupied[item.op]
-                mask = processor.store[self.address(item.mask) :][: len(occupied)]
+                mask = processor.store[self.address(*item.mask.locate()) :][: len(occupied)]
                 self.counts[item.op] += int(np.bitwise_count(mask & occupied).sum())
             else:
                 if item.op.name == "argument":
                     word, rounding = item.op.result.type.dtype, self.runner.engine.machine.rounding
                     processor.number = int(encode(self.scalars[item.op.attr], word, rounding))
-                buffers = (self.program.scratch, *item.operands)
-                processor.start(item.routine, [*map(self.address, buffers)])
+                operands = (self.address(*view.locate(plane)) for view in item.operands)
+                processor.start(item.routine, [self.address(self.program.scratch), *operands])
                 yield item
 
     def _loop(self, loop: Loop) -> Iterator[Step]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.micro.highways import port_axis
 from dapsim.micro.layout import Axis, Layout
+from dapsim.micro.movement.highways import port_axis
 
 
 def _slots(axis: Axis) -> NDArray[np.int64]:
@@ -19,7 +19,7 @@ def _slots(axis: Axis) -> NDArray[np.int64]:
 def occupied(layout: Layout) -> NDArray[np.bool_]:
     """For each word, the PEs that hold an element. A repeated element counts once."""
     rows, cols = (_slots(axis) < axis.length for axis in layout.axes)
-    return rows[:, None, :, None] & cols[None, :, None, :]
+    return np.tile(rows[:, None, :, None] & cols[None, :, None, :], (layout.depth, 1, 1, 1))
 
 
 def blank_lines(layout: Layout) -> NDArray[np.uint8]:

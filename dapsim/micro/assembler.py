@@ -35,11 +35,15 @@ class Assembler:
         self._code: list[Instruction | Call] = []
         self._scratch = 0
         self._callee_scratch = 0
-        self._callee_cycles = 0
+        self._extra_cycles = 0  # what the calls take, beyond one for each
+
+    @property
+    def cycles(self) -> int:
+        return len(self._code) + self._extra_cycles
 
     def routine(self, name: str) -> Routine:
-        cycles = self._callee_cycles + sum(type(item) is Instruction for item in self._code)
-        return Routine(name, tuple(self._code), cycles, max(self._scratch, self._callee_scratch))
+        scratch = max(self._scratch, self._callee_scratch)
+        return Routine(name, tuple(self._code), self.cycles, scratch)
 
     def emit(self, action: Action, x: Bit = ZERO) -> None:
         self._code.append(Instruction(action, x))
@@ -55,8 +59,23 @@ class Assembler:
     ) -> None:
         bases = (SCRATCH.plus(self._scratch), *operands)
         self._code.append(Call(routine, bases, (0, *(strides or [0] * len(operands))), times))
-        self._callee_cycles += times * routine.cycles
+        self._extra_cycles += times * routine.cycles - 1
         self._callee_scratch = max(self._callee_scratch, self._scratch + routine.scratch_bits)
+
+    def call_at(self, routine: Routine, offsets: Sequence[tuple[int, int]]) -> None:
+        """Call a routine at these offsets from operands 0 and 1. Even steps become one repeat."""
+        start = 0
+        while start < len(offsets):
+            (out, a), times = offsets[start], 1
+            next_out, next_a = offsets[min(start + 1, len(offsets) - 1)]
+            by = next_out - out, next_a - a
+            while start + times < len(offsets) and offsets[start + times] == (
+                out + times * by[0],
+                a + times * by[1],
+            ):
+                times += 1
+            self.call(routine, operand(0).plus(out), operand(1).plus(a), times=times, strides=by)
+            start += times
 
     def reserve(self, bits: int) -> Address:
         self._scratch += bits
@@ -250,6 +269,15 @@ def repeat(routine: Routine, times: int, strides: Sequence[int]) -> Routine:
     asm = Assembler()
     asm.call(routine, *map(operand, range(len(strides))), times=times, strides=strides)
     return asm.routine(routine.name)
+
+
+def chained(name: str, first: Routine, planes: int, second: Routine) -> Routine:
+    """Operands out and a: one routine after another, with `planes` of scratch between them."""
+    asm = Assembler()
+    between = asm.reserve(planes)
+    asm.call(first, between, operand(1))
+    asm.call(second, operand(0), between)
+    return asm.routine(name)
 
 
 @cache

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.ir import Type
+from dapsim.ir import DEPTH, Type
 from dapsim.machine import Machine, Mapping
 
 Index = TypeVar("Index", int, NDArray[np.int64])
@@ -91,14 +91,28 @@ class Layout:
         return self.words * self.bits
 
     @property
+    def size(self) -> int:
+        return self.depth * self.axes[0].length * self.axes[1].length
+
+    @property
+    def plane(self) -> Layout:
+        """That of one plane of a stack."""
+        return self if self.depth == 1 else Layout(self.axes, self.bits)
+
+    @property
     def occupancy(self) -> float:
-        rows, cols = self.axes
-        return self.depth * rows.length * cols.length / (self.words * rows.pes * cols.pes)
+        return self.size / (self.words * self.axes[0].pes * self.axes[1].pes)
+
+    def axis(self, axis: int) -> Axis:
+        """Any of the three. The whole depth lies in one PE."""
+        return Axis(self.depth, 1, "sheet") if axis == DEPTH else self.axes[axis]
 
     def stride(self, axis: int) -> int:
         """The planes from one word to the next along an axis: 0 where it broadcasts."""
-        if self.axes[axis].length == 1:
+        if self.axis(axis).length == 1:
             return 0
+        if axis == DEPTH:
+            return self.plane.planes
         return self.bits if axis else self.bits * self.axes[1].words
 
     def along(self, axis: int, new: Axis) -> Layout:

@@ -9,7 +9,9 @@ from typing import Any
 from dapsim.array import Array
 from dapsim.language.program import Program
 from dapsim.micro.isa import Action, Address, Call, Instruction, Routine, Source
-from dapsim.micro.lowering import Item, Loop, Step, lower
+from dapsim.micro.lowering import lower
+from dapsim.micro.memory import View
+from dapsim.micro.program import Item, Loop, Step, Sweep
 
 _SOURCES = {
     Source.Q: "Q",
@@ -61,6 +63,24 @@ def spell(instruction: Instruction, locate: Callable[[Address], object] = _relat
     )
 
 
+def _runs(starts: Sequence[int | None], zeros: str) -> Iterator[str]:
+    """The addresses of a stack's planes, with even steps written as "0 to 24 by 8"."""
+    k = 0
+    while k < len(starts):
+        first, second = starts[k], starts[min(k + 1, len(starts) - 1)]
+        step, count = 0 if first is None or second is None else second - first, 1
+        while k + count < len(starts) and starts[k + count] == (
+            None if first is None else first + count * step
+        ):
+            count += 1
+        text = f"zeros at {zeros}" if first is None else str(first)
+        if step:
+            yield f"{text} to {starts[k + count - 1]} by {step}"
+        else:
+            yield text + (f" {count} times" if count > 1 else "")
+        k += count
+
+
 def listing(array: Array, program: Program[..., Any], *args: Any, **kwargs: Any) -> str:
     """What a call would run: the control unit's program, and then each routine once."""
     micro = lower(array.graph(program, *args, **kwargs), array.machine, array.mapping)
@@ -75,14 +95,25 @@ def listing(array: Array, program: Program[..., Any], *args: Any, **kwargs: Any)
             labels[routine] = f"{routine.name}#{len(routines)}"
         return labels[routine]
 
+    def where(view: View, depth: int) -> str:
+        if depth == 1 or len(view.starts) == 1:
+            buffer, start = view.locate()
+            return places[buffer] + (f"+{start}" if start else "")
+        zeros = places[view.buffers[-1]]
+        return f"{places[view.buffer]}[{', '.join(_runs(view.starts[:depth], zeros))}]"
+
     def control(items: Sequence[Item], indent: str) -> Iterator[str]:
         for item in items:
             if isinstance(item, Loop):
                 count = "N" if item.trips is None else item.trips
                 yield f"{indent}loop {count} times{', or until N' if item.op.attr else ''}:"
                 yield from control(item.body, indent + "    ")
+            elif isinstance(item, Sweep):
+                yield f"{indent}for each of {item.depth} planes:"
+                yield from control(item.body, indent + "    ")
             elif isinstance(item, Step):
-                bases = ", ".join(places[buffer] for buffer in (micro.scratch, *item.operands))
+                views = (where(view, item.depth) for view in item.operands)
+                bases = ", ".join((places[micro.scratch], *views))
                 file, line, _ = item.op.place
                 yield f"{indent}{label(item.routine)}({bases})  # {PurePath(file).name}:{line}"
 

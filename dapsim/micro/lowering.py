@@ -5,86 +5,60 @@ The costs are this program's lengths, and the bit engine runs it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
-from typing import Literal, NamedTuple
 
 from dapsim.dtypes import RouteType
 from dapsim.errors import ProgramError
-from dapsim.ir import DEPTH, ELEMENTWISE, Block, Graph, Op, Value, reads
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Block, Graph, Op, Value, reads
 from dapsim.machine import Machine, Mapping
-from dapsim.micro import highways, memory, moves
+from dapsim.micro import memory
 from dapsim.micro.assembler import clearing, copying, repeat
 from dapsim.micro.isa import Routine
 from dapsim.micro.layout import Layout
-from dapsim.micro.memory import Buffer
+from dapsim.micro.memory import Buffer, View
+from dapsim.micro.movement import highways, links
+from dapsim.micro.movement.reshapes import reshaping
+from dapsim.micro.movement.strides import striding
+from dapsim.micro.program import Item, Kind, Loop, Microprogram, Probe, Step
 from dapsim.micro.reductions import reducing
+from dapsim.micro.sweeps import swept
 from dapsim.micro.words import IN_PLACE, Input, encode, word_routine
 
-Kind = Literal["arithmetic", "communication", "broadcast", "reduction", "I/O"]
-
-MAX_LENGTH = 1 << 20  # of a row or a column whose elements must be routed one by one
+MAX_LENGTH = 1 << 20  # of an axis whose elements must be routed one by one
 
 
-class Step(NamedTuple):
-    op: Op
-    kind: Kind
-    routine: Routine
-    operands: tuple[Buffer, ...]
-    layout: Layout  # of the value that it works through
-    per_trip: bool = False  # it is a loop's own work, done on each trip
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Microcode is very many small tuples, which Python's collector would search in vain."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
-class Probe(NamedTuple):
-    """The simulator counts a mask's true elements. The machine does nothing."""
-
-    op: Op
-    mask: Buffer
-
-
-class Loop(NamedTuple):
-    """N holds the count on entry unless that is fixed, and the trip's number as the body starts.
-
-    The body of a loop that can stop early ends with its flag in N.
-    """
-
-    op: Op
-    trips: int | None
-    body: tuple[Item, ...]
-
-
-Item = Step | Probe | Loop
-
-
-@dataclass(frozen=True)
-class Microprogram:
-    items: tuple[Item, ...]
-    params: tuple[Buffer, ...]
-    results: tuple[Buffer, ...]
-    buffers: tuple[Buffer, ...]  # all but the params, with offsets into the workspace
-    scratch: Buffer  # for the routines' own use
-    workspace_bits: int
-
-    def steps(self, items: Sequence[Item] | None = None) -> Iterator[Step]:
-        for item in self.items if items is None else items:
-            if isinstance(item, Loop):
-                yield from self.steps(item.body)
-            elif isinstance(item, Step):
-                yield item
-
-
+@_uncollected()
 def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
     lowering = _Lowering(graph, machine, mapping)
-    params = tuple(Buffer("a parameter", 0, 0, 0) for _ in graph.params)
-    lowering.homes.update(zip(graph.params, params, strict=True))
+    for value in graph.params:
+        buffer = Buffer("a parameter", lowering.layout(value).planes, 0, 0)
+        lowering.homes[value] = View.of(buffer, value.type.depth)
     items = _Block(lowering, graph).lowered()
-    results = tuple(lowering.homes[value] for value in graph.results)
-    lowering.touch(results)
+    lowering.touch(lowering.homes[value] for value in graph.results)
+    params, results = (
+        tuple(lowering.homes[value].buffer for value in values)
+        for values in (graph.params, graph.results)
+    )
     scratch = Buffer("scratch for microcode", lowering.scratch_bits, 0, lowering.clock)
-    buffers = (*lowering.buffers, scratch)
-    return Microprogram(tuple(items), params, results, buffers, scratch, memory.place(buffers))
+    program, buffers = swept(items, results), (*lowering.buffers, scratch)
+    return Microprogram(program, params, results, buffers, scratch, memory.place(buffers))
 
 
 class _Lowering:
@@ -92,7 +66,7 @@ class _Lowering:
 
     def __init__(self, graph: Graph, machine: Machine, mapping: Mapping) -> None:
         self.graph, self.machine, self.mapping = graph, machine, mapping
-        self.homes: dict[Value, Buffer] = {}
+        self.homes: dict[Value, View] = {}
         self.buffers: list[Buffer] = []
         self.clock = 0
         self.scratch_bits = 0
@@ -102,18 +76,61 @@ class _Lowering:
             carried = op.args[1:] + op.body.results if op.body else ()
             self.stored.update(carried or op.args[: _stored_args(op)])
         self.read = {value for op in graph.walk() for value in op.args} | self.stored
+        self.dense = {op.args[0] for op in graph.walk() if _crosses_planes(op)}
 
     def layout(self, value: Value) -> Layout:
         return Layout.of(value.type, self.machine, self.mapping)
 
-    def allocate(self, value: Value, op: Op) -> Buffer:
+    def allocate(self, value: Value, op: Op, bits: int | None = None) -> Buffer:
         name = f"{value.type} made at {PurePath(op.place.file).name}:{op.place.line}"
-        self.buffers.append(Buffer(name, self.layout(value).planes, self.clock, self.clock))
+        self.buffers.append(Buffer(name, bits or self.layout(value).planes, self.clock, self.clock))
         return self.buffers[-1]
 
-    def touch(self, buffers: Sequence[Buffer]) -> None:
-        for buffer in buffers:
-            buffer.last = self.clock
+    def touch(self, views: Iterable[View]) -> None:
+        for view in views:
+            for buffer in view.buffers:
+                buffer.last = self.clock
+
+
+def _crosses_planes(op: Op) -> bool:
+    """Whether an operation's routine takes a whole stack, not a plane at a time."""
+    match op.name:
+        case "index" | "update":
+            return DEPTH in op.attr
+        case "reduce":
+            return bool(op.attr[1] == DEPTH)
+        case "transpose":
+            return op.attr is not None
+        case "reshape":
+            return op.result.type.extent != op.args[0].type.extent
+    return op.name == "activity"
+
+
+def _chosen_planes(op: Op, graph: Graph) -> Iterable[int | None] | None:
+    """The operand's planes that make the result (None for zeros), if only addresses change."""
+    if not op.args or op.args[0].type.extent != op.result.type.extent:
+        return None
+    depth, planes = op.args[0].type.depth, range(op.result.type.depth)
+    match op.name, op.attr:
+        case "broadcast", _ if op.result.type.shape[:-2] and op.args[0].type.shape:
+            return [0] if depth == 1 else planes
+        case "shift", (axis, offset, cyclic) if axis == DEPTH:
+            wanted = (k + offset for k in planes)
+            return (k % depth if cyclic or 0 <= k < depth else None for k in wanted)
+        case "stride", (axis, start, step, times) if axis == DEPTH:
+            return (start + k // times * step for k in planes)
+        case "resize" | "reshape", _:
+            return (k if k < depth else None for k in planes)
+        case "index", (axis,) if axis == DEPTH and (k := graph.constant(op.args[1])) is not None:
+            return [int(k)]
+    return None
+
+
+def _lie_alike(new: Layout, old: Layout) -> bool:
+    """Whether a reshape only regroups whole tiles of rows, which then stay where they are."""
+    rows = new.axes[ROW], old.axes[ROW]
+    tiled = all(axis.pe_step == 1 and not axis.length % axis.pes for axis in rows)
+    return tiled and new.axes[COL] == old.axes[COL] and new.size == old.size
 
 
 def _stored_args(op: Op) -> int:
@@ -131,6 +148,7 @@ class _Block:
         self.last_use = {value: k for k, op in enumerate(block.ops) for value in reads(op)}
         self.last_use.update(dict.fromkeys(block.results, len(block.ops)))
         self.tenants: dict[Buffer, Value] = {}  # of the buffers that this block may write
+        self.viewed: dict[Buffer, int] = {}  # the last position at which a view reads each
         self.wanted = dict(zip(block.results, carried, strict=False))
         for param, buffer in zip(block.params[1:], carried, strict=False):
             self.settle(param, buffer)
@@ -145,7 +163,11 @@ class _Block:
                 self.items.append(Probe(op, self.homes[op.args[0]]))
             elif op.name == "shortcut":
                 continue
-            elif op.name in ELEMENTWISE:
+            elif op.name in ELEMENTWISE and op.name != "broadcast":
+                self.elementwise(op, op.name, op.args)
+            elif (view := self.addressed(op)) is not None:
+                self.alias(op, view)
+            elif op.name == "broadcast":
                 self.elementwise(op, op.name, op.args)
             elif op.name != "const":
                 self.other(op)
@@ -155,54 +177,91 @@ class _Block:
             self.shared.touch([self.homes[value] for value in used if value in self.homes])
         return self.items
 
-    def settle(self, value: Value, buffer: Buffer) -> Buffer:
-        self.homes[value], self.tenants[buffer] = buffer, value
-        return buffer
+    def settle(self, value: Value, buffer: Buffer) -> View:
+        self.homes[value], self.tenants[buffer] = View.of(buffer, value.type.depth), value
+        return self.homes[value]
 
-    def claim(self, op: Op, result: Value, reusable: Sequence[Value] = ()) -> Buffer:
+    def claim(self, op: Op, result: Value, reusable: Sequence[Value] = ()) -> View:
         """A home for a result: the one that its loop carries it in, a dead operand's, or new."""
         dying = [
-            self.homes[value]
+            buffer
             for value in reusable
             if value.type == result.type
             and self.last_use[value] == self.position
             and value in self.homes
-            and self.tenants.get(self.homes[value]) is value
+            and self.tenants.get(buffer := self.homes[value].buffer) is value
+            and self.viewed.get(buffer, -1) < self.position
         ]
         wanted = self.wanted.get(result)
         if wanted and (wanted in dying or self.is_free(wanted)):
             return self.settle(result, wanted)
         return self.settle(result, dying[0] if dying else self.shared.allocate(result, op))
 
+    def last_read(self, buffer: Buffer) -> int:
+        return max(self.last_use.get(self.tenants[buffer], -1), self.viewed.get(buffer, -1))
+
     def is_free(self, buffer: Buffer) -> bool:
-        tenant = self.tenants[buffer]
-        made_now = tenant in self.block.ops[self.position].results
-        return not made_now and self.last_use.get(tenant, -1) < self.position
+        made_now = self.tenants[buffer] in self.block.ops[self.position].results
+        return not made_now and self.last_read(buffer) < self.position
 
-    def inherit(self, op: Op, result: Value, old: Value, reusable: bool = True) -> Buffer:
+    def inherit(self, op: Op, result: Value, old: Value, reusable: bool = True) -> View:
         """A home for a result that starts as `old`, which is copied only if it lives on."""
-        buffer = self.claim(op, result, [old] if reusable else [])
-        if buffer is not self.homes[old]:
-            self.copy(op, old, buffer, self.homes[old])
-        return buffer
+        home = self.claim(op, result, [old] if reusable else [])
+        if home.buffer is not self.homes[old].buffer:
+            self.copy(op, old, home, self.homes[old])
+        return home
 
-    def copy(self, op: Op, value: Value, to: Buffer, source: Buffer, trip: bool = False) -> None:
-        routine = copying(self.shared.layout(value).planes)
-        self.emit(op, "arithmetic", routine, (to, source), value, trip)
+    def copy(self, op: Op, value: Value, to: View, source: View, trip: bool = False) -> None:
+        self.emit(op, "arithmetic", copying(to.size), (to, source), value, value.type.depth, trip)
 
     def emit(
         self,
         op: Op,
         kind: Kind,
         routine: Routine,
-        operands: Sequence[Buffer],
+        operands: Sequence[View],
         value: Value,
+        depth: int = 1,
         per_trip: bool = False,
     ) -> None:
         shared = self.shared
         shared.scratch_bits = max(shared.scratch_bits, routine.scratch_bits)
         shared.touch(operands)
-        self.items.append(Step(op, kind, routine, (*operands,), shared.layout(value), per_trip))
+        layout, time = shared.layout(value), shared.clock
+        self.items.append(Step(op, kind, routine, (*operands,), layout, time, depth, per_trip))
+
+    def addressed(self, op: Op) -> View | None:
+        """The result as a view of its operand, if no element need move."""
+        if (planes := _chosen_planes(op, self.shared.graph)) is not None:
+            if op.name not in ("broadcast", "index"):
+                _check_length(op, op.result.type.depth, "planes")
+            return self.homes[op.args[0]].pick(planes)
+        if op.name == "reshape":
+            new, old = map(self.shared.layout, (op.result, *op.args))
+            if _lie_alike(new, old):
+                (buffer, start), size = self.homes[op.args[0]].locate(), new.plane.planes
+                return View(buffer, size, range(start, start + new.planes, size))
+        return None
+
+    def alias(self, op: Op, view: View) -> None:
+        """Let a result be a view, unless what comes later needs a copy or gains from one."""
+        shared, result, buffer = self.shared, op.result, view.buffer
+        if None in view.starts and not view.zeros:
+            view = replace(view, zeros=shared.allocate(result, op, view.size))
+            self.emit(op, "arithmetic", clearing(view.size), [View.of(view.buffers[-1])], result)
+        depth, until = result.type.depth, self.last_use.get(result, -1)
+        bits, dense = depth * view.size, view.is_dense(depth)
+        small = bits < buffer.bits if op.name == "index" else 2 * bits < buffer.bits
+        if (
+            (result in shared.dense and not dense)
+            or (result in self.block.results and not (dense and bits == buffer.bits))
+            # A small part must not keep a whole stack from being overwritten or freed.
+            or (small and buffer in self.tenants and until >= self.last_read(buffer))
+        ):
+            self.copy(op, result, self.claim(op, result), view)
+        else:
+            self.homes[result] = view
+            self.viewed[buffer] = max(self.viewed.get(buffer, -1), until)
 
     def elementwise(self, op: Op, name: str, args: Sequence[Value]) -> None:
         shared, rounding = self.shared, self.shared.machine.rounding
@@ -213,39 +272,51 @@ class _Block:
             if number is not None:
                 inputs.append(Input(dtype, int(encode(number, dtype, rounding))))
             else:
-                inputs.append(Input(dtype, overwritten=self.homes[value] is out))
+                inputs.append(Input(dtype, overwritten=self.homes[value].buffer is out.buffer))
                 stored += [] if inputs[-1].overwritten else [value]
         places = op.attr if name in ("shl", "shr") else None
         routine = word_routine(name, op.result.type.dtype, (*inputs,), rounding, places)
-        routine = _each_word(routine, (*map(shared.layout, stored),))
+        routine = _each_word(routine, (*(shared.layout(value).plane for value in stored),))
         kind: Kind = "broadcast" if name == "broadcast" else "arithmetic"
-        self.emit(op, kind, routine, [self.homes[value] for value in stored], op.result)
+        operands = [self.homes[value] for value in stored]
+        self.emit(op, kind, routine, operands, op.result, op.result.type.depth)
 
     def other(self, op: Op) -> None:
         shared, result = self.shared, op.result
         new, *old = map(shared.layout, (result, *op.args))
-        if max(axis.length for layout in (new, *old) for axis in layout.axes) > MAX_LENGTH:
-            raise ProgramError(
-                f"{op.place}: {op.name} takes up to {MAX_LENGTH:,} rows or columns: "
-                "fold the data into a squarer plane"
-            )
+        longest = max(axis.length for layout in (new, *old) for axis in layout.axes)
+        _check_length(op, longest, "rows or columns")
+        depth = min(new.depth, *(layout.depth for layout in old[:1] or [new]))
+        if _crosses_planes(op) or op.name == "iota":
+            depth = 1
+        else:
+            new, *old = (layout.plane for layout in (new, *old))
         args = op.args
         kind: Kind = "communication"
         match op.name:
             case "argument":
                 kind, routine = "broadcast", highways.announcing(new.bits)
             case "iota":
+                _check_length(op, new.depth, "planes")
                 kind, routine = "broadcast", highways.counting(new, op.attr)
             case "blank":
                 kind, routine = "arithmetic", clearing(new.planes)
             case "shift":
-                routine = moves.shifting(new, *op.attr)
+                routine = links.shifting(new, *op.attr)
             case "move":
-                routine = moves.moving(new, old[1], args[1].type.dtype)
+                routine = links.moving(new, old[1], args[1].type.dtype)
             case "resize":
-                routine = moves.resizing(new, old[0])
+                routine = links.resizing(new, old[0])
+            case "stride":
+                routine = striding(new, old[0], *op.attr)
+            case "transpose" if op.attr is None:
+                routine = links.transposing(new, old[0])
             case "transpose":
-                routine = moves.transposing(new, old[0])
+                routine = highways.exchanging(new, old[0], op.attr)
+            case "reshape":
+                rows = max(each.depth * each.axes[ROW].length for each in (new, *old))
+                _check_length(op, rows, "rows in all its planes")
+                routine = reshaping(new, old[0])
             case "reduce":
                 name, axis = op.attr
                 dtypes, rounding = (result.type.dtype, args[0].type.dtype), shared.machine.rounding
@@ -263,7 +334,10 @@ class _Block:
         else:
             out = self.claim(op, result)
         worked = args[0] if op.name in ("reduce", "update") else result
-        self.emit(op, kind, routine, [out, *(self.homes[value] for value in args)], worked)
+        self.emit(op, kind, routine, [out, *(self.homes[value] for value in args)], worked, depth)
+        if op.name == "resize" and (added := result.type.depth - depth):
+            rest = replace(out, starts=out.starts[depth:])
+            self.emit(op, "arithmetic", clearing(out.size), [rest], result, added)
 
     def loop(self, op: Op, body: Block) -> None:
         shared, count = self.shared, op.args[0]
@@ -272,20 +346,21 @@ class _Block:
                 op, "reduction", highways.reading(count.type.dtype.bits), [self.homes[count]], count
             )
         carried = [
-            self.inherit(op, result, initial, reads(op).count(initial) == 1)
+            self.inherit(op, result, initial, reads(op).count(initial) == 1).buffer
             for result, initial in zip(op.results, op.args[1:], strict=True)
         ]
         inner, counter = _Block(shared, body, carried), body.params[0]
         if counter in shared.read:
             home = inner.settle(counter, shared.allocate(counter, op))
-            inner.emit(
-                op, "broadcast", highways.announcing(counter.type.dtype.bits), [home], counter, True
-            )
+            routine = highways.announcing(counter.type.dtype.bits)
+            inner.emit(op, "broadcast", routine, [home], counter, per_trip=True)
         inner.lowered()
         shared.clock += 1
         if op.attr:
             flag = body.results[-1]
-            inner.emit(op, "reduction", highways.reading(1), [self.homes[flag]], flag, True)
+            inner.emit(
+                op, "reduction", highways.reading(1), [self.homes[flag]], flag, per_trip=True
+            )
         inner.carry(op, carried)
         self.items.append(Loop(op, fixed, (*inner.items,)))
 
@@ -294,15 +369,15 @@ class _Block:
         strays = {
             home: value
             for home, value in zip(carried, self.block.results, strict=False)
-            if self.homes[value] is not home
+            if self.homes[value].buffer is not home
         }
         sources = {home: self.homes[value] for home, value in strays.items()}
         for home, value in strays.items():
-            if sources[home] in strays:
-                sources[home] = self.shared.allocate(value, op)
+            if sources[home].buffer in strays:
+                sources[home] = View.of(self.shared.allocate(value, op), value.type.depth)
                 self.copy(op, value, sources[home], self.homes[value], True)
         for home, value in strays.items():
-            self.copy(op, value, home, sources[home], True)
+            self.copy(op, value, View.of(home, value.type.depth), sources[home], True)
 
 
 @lru_cache(1024)
@@ -311,6 +386,14 @@ def _each_word(routine: Routine, layouts: tuple[Layout, ...]) -> Routine:
         strides = [layout.stride(axis) for layout in layouts]
         routine = repeat(routine, layouts[0].axes[axis].words, strides)
     return routine
+
+
+def _check_length(op: Op, length: int, what: str) -> None:
+    if length > MAX_LENGTH:
+        raise ProgramError(
+            f"{op.place}: {op.name} takes up to {MAX_LENGTH:,} {what}: "
+            "fold the data into a squarer plane"
+        )
 
 
 def _check_route(op: Op) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,41 @@ class Buffer:
     first: int
     last: int
     offset: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    """Where each plane of a value lies. A step in depth makes a new view of the same buffer."""
+
+    buffer: Buffer
+    size: int  # the bits of one plane
+    starts: Sequence[int | None]  # None means the plane in `zeros`. A single one broadcasts
+    zeros: Buffer | None = None
+
+    @staticmethod
+    def of(buffer: Buffer, depth: int = 1) -> View:
+        size = buffer.bits // depth
+        return View(buffer, size, range(0, buffer.bits, size))
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (self.buffer, self.zeros) if self.zeros else (self.buffer,)
+
+    def locate(self, plane: int = 0) -> tuple[Buffer, int]:
+        start = self.starts[plane % len(self.starts)]
+        return (self.buffers[-1], 0) if start is None else (self.buffer, start)
+
+    def pick(self, planes: Iterable[int | None]) -> View:
+        """These planes, in this order, with zeros for None."""
+        starts = [None if k is None else self.starts[k % len(self.starts)] for k in planes]
+        first = starts[0] or 0
+        dense = range(first, first + len(starts) * self.size, self.size)
+        zeros = self.zeros if None in starts else None
+        return View(self.buffer, self.size, dense if starts == [*dense] else (*starts,), zeros)
+
+    def is_dense(self, depth: int) -> bool:
+        """Whether it is `depth` planes that lie one after another."""
+        return isinstance(self.starts, range) and len(self.starts) == depth
 
 
 def place(buffers: Sequence[Buffer]) -> int:

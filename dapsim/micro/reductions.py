@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from dapsim.dtypes import DType
+from dapsim.ir import DEPTH
 from dapsim.machine import Rounding
 from dapsim.micro.assembler import Assembler, repeat
 from dapsim.micro.floats import Floats
@@ -45,7 +46,9 @@ def reducing(
     """Operands out and a."""
     reduction = _Reduction(dtype, layout, (0, 1) if axis is None else (axis,), rounding)
     out = stored(operand(0), result.bits)
-    if name != "add":
+    if axis == DEPTH and result.kind == "bool":
+        reduction.logic(out[0], any_of=name in ("max", "or"))
+    elif name != "add":
         reduction.extreme(out, largest=name in ("max", "or"))
     elif dtype.kind == "float":
         reduction.float_sum(out)
@@ -54,6 +57,8 @@ def reducing(
     routine = reduction.asm.routine(f"{dtype}.reduce")
     if axis is None:
         return routine
+    if axis == DEPTH:
+        return repeat(routine, layout.plane.words, (result.bits, layout.bits))
     return repeat(routine, layout.axes[1 - axis].words, (result.bits, layout.stride(1 - axis)))
 
 
@@ -65,7 +70,8 @@ class _Reduction:
     ) -> None:
         self.asm = Assembler()
         self.dtype, self.layout, self.axes, self.rounding = dtype, layout, axes, rounding
-        self.local_growth = _doublings(math.prod(layout.axes[axis].words for axis in axes))
+        self.local_growth = _doublings(math.prod(layout.axis(axis).words for axis in axes))
+        self.across = [axis for axis in axes if axis != DEPTH]
 
     def floats(self, asm: Assembler) -> Floats:
         return Floats(asm, self.dtype, self.rounding == "nearest")
@@ -75,9 +81,12 @@ class _Reduction:
         asm, layout, inner = self.asm, self.layout, Assembler()
         widths = (layout.bits, 1, *map(len, state))
         word, (valid,), *rest = (stored(operand(k), bits) for k, bits in enumerate(widths))
-        body(inner, word, valid, *rest)
+        body(inner, word, valid if self.across else ONE, *rest)
         (mask,) = asm.new(1)
         routine = inner.routine("word")
+        if not self.across:
+            loop = repeat(routine, layout.depth, (layout.stride(DEPTH), 0, *[0] * len(state)))
+            return asm.call(loop, operand(1), mask.at, *(word[0].at for word in state))
         for runs in itertools.product(*(layout.axes[axis].runs() for axis in self.axes)):
             loop, first = routine, operand(1)
             for k, (axis, run) in enumerate(zip(self.axes, runs, strict=True)):
@@ -103,13 +112,22 @@ class _Reduction:
     def greatest_across(self, word: Word) -> None:
         """From the top bit down, a PE drops out when the highway shows a one that it lacks."""
         asm = self.asm
-        for axis in self.axes:
+        for axis in self.across:
             asm.activate(ONE)
             for bit in reversed(word):
                 asm.control(Action.GATHER, x=bit, axis=axis)
                 if bit != word[0]:
                     asm.emit(Action.AND_A, asm.test_any(bit, ~SPREAD[axis]))
                 asm.store(bit, SPREAD[axis])
+
+    def logic(self, out: Bit, any_of: bool) -> None:
+        """Bools along the depth are gathered in Q, at one cycle each."""
+        asm, inner = self.asm, Assembler()
+        inner.emit(Action.OR_Q if any_of else Action.AND_Q, *stored(operand(0), 1))
+        asm.emit(Action.LOAD_Q, ZERO if any_of else ONE)
+        strides = [self.layout.stride(DEPTH)]
+        asm.call(inner.routine("word"), operand(1), times=self.layout.depth, strides=strides)
+        asm.store(out, Q)
 
     def extreme(self, out: Word, largest: bool) -> None:
         def key(asm: Assembler, word: Word) -> Word:
@@ -141,7 +159,7 @@ class _Reduction:
         The guard bits keep all that the terms lose below one last place of the largest.
         """
         floats = self.floats(self.asm)
-        guard = _doublings(math.prod(self.layout.axes[axis].length for axis in self.axes))
+        guard = _doublings(math.prod(self.layout.axis(axis).length for axis in self.axes))
         top = self.greatest(self.dtype.exponent_bits, lambda _, word: floats.exponent(word))
         top = self.asm.own(floats.scale(top)[0]) if floats.nearest else top
 
@@ -175,7 +193,7 @@ class _Reduction:
     def sum_across(self, total: Word, signed: bool) -> Word:
         """Neighbours add up in a tree until it is cheaper to read the sums off the highway."""
         asm = self.asm
-        for axis in self.axes:
+        for axis in self.across:
             used = self.layout.axes[axis].used
             stages = min(range(_doublings(used) + 1), key=lambda n: _tree_cycles(used, n))
             for stage in range(stages):

@@ -12,10 +12,10 @@ from functools import cache
 from typing import NamedTuple
 
 from dapsim.dtypes import RouteType
-from dapsim.micro.assembler import Assembler, clearing, copying, repeat
-from dapsim.micro.highways import picking, turning
+from dapsim.micro.assembler import Assembler, chained, clearing, copying, repeat
 from dapsim.micro.isa import ONE, Address, Bit, Routine, Source, operand
 from dapsim.micro.layout import Axis, Layout
+from dapsim.micro.movement.highways import picking, turning
 
 Patterns = dict[int, int]  # for each word, one bit for each PE that takes part
 
@@ -31,7 +31,7 @@ def _pattern(pes: Iterable[int]) -> int:
     return sum(1 << pe for pe in pes)
 
 
-def _shorter(distance: int, ring: int) -> int:
+def shorter(distance: int, ring: int) -> int:
     """The same place on a ring of PEs, by the shorter way round."""
     return min(distance, distance % ring, distance % ring - ring, key=abs)
 
@@ -54,13 +54,13 @@ def _sources(old: Axis, new: Axis, ring: int, offset: int, cyclic: bool) -> list
         trips: dict[int, Patterns] = {}
         for (distance, source_word), pes in senders.items():
             same = (known for known in trips if (known - distance) % ring == 0)
-            patterns = trips.setdefault(next(same, _shorter(distance, ring)), {})
+            patterns = trips.setdefault(next(same, shorter(distance, ring)), {})
             patterns[source_word] = patterns.get(source_word, 0) | pes
         found.append(Sources(trips, zeros))
     return found
 
 
-class _Line:
+class Line:
     """Writes the code for one line of words, of `bits` bits, along an axis of `ring` PEs."""
 
     def __init__(self, axis: int, ring: int, bits: int) -> None:
@@ -84,7 +84,9 @@ class _Line:
         if pes != 0:
             self.asm.call(clearing(self.bits, self.mask(pes, control)), out)
 
-    def merge(self, out: Address, words: Sequence[Address], senders: Patterns) -> None:
+    def merge(
+        self, out: Address, words: Sequence[Address] | dict[int, Address], senders: Patterns
+    ) -> None:
         """Let each PE put the word that it will send in one place."""
         for k, (word, pes) in enumerate(senders.items()):
             self.copy(out, words[word], self.mask(pes if k else None))
@@ -123,7 +125,7 @@ class _Line:
                 stages.append((step, movers))
         for step, movers in reversed(stages) if spreading else stages:
             self.mask(_pattern(movers) >> (0 if spreading else step))
-            self.copy(word, word, True, _shorter(-step if spreading else step, self.ring))
+            self.copy(word, word, True, shorter(-step if spreading else step, self.ring))
 
     def reblock(
         self, outs: Sequence[Address], words: Sequence[Address], old: Axis, new: Axis
@@ -164,7 +166,7 @@ def _addresses(number: int, layout: Layout, axis: int) -> list[Address]:
 def shifting(layout: Layout, axis: int, offset: int, cyclic: bool) -> Routine:
     """Operands out and a: out[i] = a[i + offset]."""
     along = layout.axes[axis]
-    line, words = _Line(axis, along.pes, layout.bits), _addresses(1, layout, axis)
+    line, words = Line(axis, along.pes, layout.bits), _addresses(1, layout, axis)
     plan = _sources(along, along, along.pes, offset, cyclic)
     for out, sources in zip(_addresses(0, layout, axis), plan, strict=True):
         line.slide(out, words, sources)
@@ -176,7 +178,7 @@ def moving(layout: Layout, controls: Layout, route: RouteType) -> Routine:
     """Operands a and its route: one masked shift of `a`, in place, for each stage."""
     axis = route.axis
     along, outs = layout.axes[axis], _addresses(0, layout, axis)
-    line = _Line(axis, along.pes, layout.bits)
+    line = Line(axis, along.pes, layout.bits)
     backups: list[Address] = []
     for stage, step in enumerate(route.steps):
         plan = _sources(along, along, along.pes, step, route.cyclic)
@@ -205,7 +207,7 @@ def _relaying(new: Layout, old: Layout, axis: int) -> Routine:
     before, after = old.axes[axis], new.axes[axis]
     if after.length == 1:
         return picking(new, old, axis, line=0)
-    line = _Line(axis, max(before.pes, after.pes), new.bits)
+    line = Line(axis, max(before.pes, after.pes), new.bits)
     outs, words = _addresses(0, new, axis), _addresses(1, old, axis)
     if before.pe_step != after.pe_step:
         line.reblock(outs, words, before, after)
@@ -223,11 +225,8 @@ def resizing(new: Layout, old: Layout) -> Routine:
         return _relaying(new, old, *changed) if changed else copying(new.planes)
     first = min(changed, key=lambda axis: old.along(axis, new.axes[axis]).planes)
     middle = old.along(first, new.axes[first])
-    asm = Assembler()
-    between = asm.reserve(middle.planes)
-    asm.call(_relaying(middle, old, first), between, operand(1))
-    asm.call(_relaying(new, middle, 1 - first), operand(0), between)
-    return asm.routine("resize")
+    steps = _relaying(middle, old, first), middle.planes, _relaying(new, middle, 1 - first)
+    return chained("resize", *steps)
 
 
 @cache

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from dapsim.ir import DEPTH
 from dapsim.micro.assembler import Assembler, copying, repeat
 from dapsim.micro.isa import (
+    ONE,
     SPREAD,
     ZERO,
     Action,
@@ -50,9 +52,13 @@ def reading(bits: int) -> Routine:
 
 @cache
 def counting(layout: Layout, axis: int) -> Routine:
-    """One operand: a row or a column that takes each element's own number."""
-    asm, along = Assembler(), layout.axes[axis]
+    """One operand: a line along any axis that takes each element's own number."""
+    asm, along = Assembler(), layout.axis(axis)
     for word in range(along.words):
+        if axis == DEPTH:
+            asm.control(Action.SET_N, word)
+            asm.call(announcing(layout.bits), operand(0).plus(word * layout.bits))
+            continue
         elements = along.elements(word)
         out = stored(operand(0).plus(word * layout.bits), layout.bits)
         for k, plane in enumerate(out):
@@ -64,19 +70,51 @@ def counting(layout: Layout, axis: int) -> Routine:
     return asm.routine("iota")
 
 
-def _passing(bits: int, axis: int, to_axis: int, spread: bool) -> Routine:
+@cache
+def _passing(bits: int, axis: int, to_axis: int, spread: bool, masked: bool = False) -> Routine:
     """Operands out and a: line L along `axis` goes to line L, or every line, along `to_axis`."""
     asm = Assembler()
     asm.control(Action.FETCH, x=_IN, axis=axis)
-    _deliver(asm, to_axis, spread)
+    _deliver(asm, to_axis, spread, masked)
     return repeat(asm.routine("highway"), bits, (1, 1))
 
 
-def _deliver(asm: Assembler, axis: int, spread: bool) -> None:
+def _deliver(asm: Assembler, axis: int, spread: bool, masked: bool = False) -> None:
     if spread:
-        asm.store(_OUT, SPREAD[axis])
+        asm.store(_OUT, SPREAD[axis], masked)
     else:
         asm.control(Action.PUT, to=_OUT.at, axis=axis)
+
+
+class Traffic:
+    """Lines of PEs along `axis` whose words go to lines along `to_axis`, in any order."""
+
+    def __init__(self, axis: int, to_axis: int) -> None:
+        self.axis, self.to_axis = axis, to_axis
+        self.offsets: dict[tuple[int, int, int, int], list[tuple[int, int]]] = defaultdict(list)
+
+    def send(
+        self, bits: int, line: int, source: int, to: int, lines: int | None = None, part: int = 0
+    ) -> None:
+        """`lines` has a bit for each line that receives, and `part` for each PE of such a line.
+
+        By default all do.
+        """
+        self.offsets[lines or 0, part, line, bits].append((to, source))
+
+    def routine(self, name: str) -> Routine:
+        """Operands out and a."""
+        asm, active, chosen = Assembler(), (0, 0), None
+        for (lines, part, line, bits), offsets in sorted(self.offsets.items()):
+            if active != (active := (lines, part)):
+                masks = [mask for mask in enumerate(active) if mask[1]]
+                for k, (across, pes) in enumerate(masks):
+                    pattern = asm.pattern(self.to_axis ^ across, pes)
+                    asm.emit(Action.AND_A if k else Action.LOAD_A, pattern)
+            if chosen != (chosen := line):
+                asm.choose_line(line)
+            asm.call_at(_passing(bits, self.axis, self.to_axis, True, any(active)), offsets)
+        return asm.routine(name)
 
 
 def _each_line(along: Axis, routine: Routine, operands: int) -> Routine:
@@ -105,6 +143,36 @@ def turning(new: Layout, old: Layout) -> Routine:
     for k in (0, 1):
         routine = repeat(routine, old.axes[k].words, (new.stride(1 - k), old.stride(k)))
     return _each_line(old.axes[axis], routine, 2)
+
+
+@cache
+def exchanging(new: Layout, old: Layout, axis: int) -> Routine:
+    """Operands out and a, with the depth and `axis` exchanged. Each line crosses once."""
+    before, after, across = old.axes[axis], new.axes[axis], 1 - axis
+    word = _passing(old.bits, axis, axis, True, masked=True)
+    line = repeat(word, old.axes[across].words, (new.stride(across), old.stride(across)))
+
+    def words(along: Axis, pe: int) -> int:
+        return len(range(pe * along.pe_step, along.length, along.word_step)[: along.words])
+
+    @cache
+    def collecting(planes: int) -> Routine:
+        """All that one line of PEs receives, from this many planes."""
+        asm = Assembler()
+        lines = repeat(line, planes, (new.stride(axis), after.word_step * old.stride(DEPTH)))
+        strides = before.word_step * new.stride(DEPTH), old.stride(axis)
+        for pe in range(before.used):
+            asm.choose_line(pe)
+            out = operand(0).plus(pe * before.pe_step * new.stride(DEPTH))
+            asm.call(lines, out, operand(1), times=words(before, pe), strides=strides)
+        return asm.routine("transpose")
+
+    asm = Assembler()
+    for pe in range(after.used):
+        asm.activate(asm.pattern(axis, 1 << pe) if after.length > 1 else ONE)
+        source = operand(1).plus(pe * after.pe_step * old.stride(DEPTH))
+        asm.call(collecting(words(after, pe)), operand(0), source)
+    return asm.routine("transpose")
 
 
 def _addressing(

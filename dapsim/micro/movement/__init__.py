@@ -1,0 +1,1 @@
+"""Routines that carry words between PEs."""

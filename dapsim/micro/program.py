@@ -1,0 +1,80 @@
+"""The control unit's program: routines, the memory that they work on, and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from dapsim.ir import Op
+from dapsim.micro.isa import Routine
+from dapsim.micro.layout import Layout
+from dapsim.micro.memory import Buffer, View
+
+Kind = Literal["arithmetic", "communication", "broadcast", "reduction", "I/O"]
+
+
+class Step(NamedTuple):
+    """One routine. If it writes an operand, that is the first."""
+
+    op: Op
+    kind: Kind
+    routine: Routine
+    operands: tuple[View, ...]
+    layout: Layout  # of the value that it works through
+    time: int  # on the clock that measures the lives of buffers
+    depth: int = 1  # it runs once for each of this many planes, in a `Sweep`
+    per_trip: bool = False  # it is a loop's own work, done on each trip
+
+    @property
+    def cycles(self) -> int:
+        return self.depth * self.routine.cycles
+
+
+class Sweep(NamedTuple):
+    """Steps on stacks. They all run on one plane before any runs on the next."""
+
+    depth: int
+    body: tuple[Step, ...]
+
+
+class Probe(NamedTuple):
+    """The simulator counts a mask's true elements. The machine does nothing."""
+
+    op: Op
+    mask: View
+
+
+class Loop(NamedTuple):
+    """N holds the count on entry unless that is fixed, and the trip's number as the body starts.
+
+    The body of a loop that can stop early ends with its flag in N.
+    """
+
+    op: Op
+    trips: int | None
+    body: tuple[Item, ...]
+
+
+Item = Step | Sweep | Probe | Loop
+
+
+def leaves(items: Sequence[Item]) -> Iterator[Step | Probe]:
+    for item in items:
+        if isinstance(item, Loop | Sweep):
+            yield from leaves(item.body)
+        else:
+            yield item
+
+
+@dataclass(frozen=True)
+class Microprogram:
+    items: tuple[Item, ...]
+    params: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    buffers: tuple[Buffer, ...]  # all but the params, with offsets into the workspace
+    scratch: Buffer  # for the routines' own use
+    workspace_bits: int
+
+    def steps(self) -> Iterator[Step]:
+        return (item for item in leaves(self.items) if isinstance(item, Step))
