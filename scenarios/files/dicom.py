@@ -43,6 +43,7 @@ def read(path: Path, request: Request) -> Dataset:
     if read_file_meta_info(path).get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
         raise InputError("it is deflated, so its size cannot be checked: export it uncompressed")
     file = pydicom.dcmread(path, defer_size="1 MB")
+    _required(file, "Rows")  # a file that ends before this has not said what it is
     kind = (_list(file, "ImageType")[2:] or [""])[0]
     planar = kind in ("STATIC", "DYNAMIC", "GATED", "WHOLE BODY") and file.get("Modality") == "NM"
     if kind == "GATED TOMO":

@@ -58,8 +58,13 @@ Initial = Annotated[
     Path | None, method("The image to start from.", metavar="FILE", show_default="uniform")
 ]
 
-MachineName = Annotated[
-    str, machine("dap510, dap610, icl-dap, mpp, or a TOML file.", metavar="NAME|FILE")
+_MACHINES = "dap510, dap610, icl-dap, mpp, or a TOML file."
+MachineName = Annotated[str, machine(_MACHINES, metavar="NAME|FILE")]
+OptionalMachine = Annotated[
+    str | None,
+    machine(
+        _MACHINES, metavar="NAME|FILE", show_default="dap510, with as much memory as the run needs"
+    ),
 ]
 Mapping = Annotated[Layout, machine("A block of pixels for each PE, or tiles of the image.")]
 Engine = Annotated[Literal["fast", "bits"], machine("Compiled loops, or the microcode bit by bit.")]
@@ -136,14 +141,21 @@ class PhysicsOptions:
 
 @dataclass(frozen=True)
 class MachineOptions:
-    machine: MachineName = "dap510"
+    """Only a machine that the user named refuses a run that exceeds its memory."""
+
+    machine: OptionalMachine = None
     mapping: Mapping = "crinkle"
     engine: Engine = "fast"
     solver: Solver = "array"
     check: Check = False
 
+    def __post_init__(self) -> None:
+        """Resolve the default, as these attributes are what result.json records."""
+        vars(self).update(machine=self.machine or "dap510", overcommit=not self.machine)
+
     def array(self, threads: int | None = None) -> Array:
-        return Array(self.machine, mapping=self.mapping, engine=self.engine, threads=threads)
+        setup = {name: vars(self)[name] for name in ("machine", "mapping", "engine", "overcommit")}
+        return Array(**setup, threads=threads)
 
 
 def _members(group: type) -> dict[str, inspect.Parameter]:

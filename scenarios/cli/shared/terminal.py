@@ -39,9 +39,14 @@ def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) 
     rows = {
         "cycles": f"{ledger.cycles:,}",
         f"time on {machine.name}": duration(ledger.seconds),
-        "memory per PE": f"{bits:,} of {machine.memory_bits:,} bits"
-        + ("" if ledger.fits else ": it does not fit"),
+        "memory per PE": f"{bits:,} of {machine.memory_bits:,} bits",
     }
+    if not ledger.fits:
+        holder = next(iter(ledger.presets_that_fit()), None)
+        rows["memory per PE"] += (
+            f": it does not fit\nthe run needs more memory than {machine.name} had; "
+        )
+        rows["memory per PE"] += f"{holder} would hold it" if holder else "no preset would hold it"
     if cycles_per_iteration:
         rows["cycles"] += f" ({cycles_per_iteration:,.0f} an iteration)"
         rows[f"time on {machine.name}"] += (
