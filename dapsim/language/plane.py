@@ -375,6 +375,11 @@ class Plane:
     def cumsum(self, axis: int | None = None, *, reverse: bool = False) -> Plane:
         return _ROUTINES["cumsum"](self, axis, reverse=reverse)
 
+    def round(self, decimals: int = 0) -> Plane:
+        return _ROUTINES["round"](self, decimals)
+
+    __round__ = round
+
     def __matmul__(self, other: Plane) -> Plane:
         return _ROUTINES["matmul"](self, other)
 

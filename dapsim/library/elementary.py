@@ -1,0 +1,114 @@
+"""Rounding to whole numbers, and sines and cosines."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+from dapsim.dtypes import DType, boolean, float32
+from dapsim.language.plane import Operand, Plane, as_plane, as_real, constant, routine, where
+from dapsim.language.trace import misuse
+
+HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
+
+
+def floor(x: Operand) -> Plane:
+    """The whole number at or below each element, in the same word type."""
+    x = _settled(x)
+    if x.dtype.kind != "float":
+        return x
+    whole = x.astype(_integer_for(x)).astype(x.dtype)
+    return where(_may_have_fraction(x) & (whole != x), where(x < whole, whole - 1, whole), x)
+
+
+def ceil(x: Operand) -> Plane:
+    """The whole number at or above each element, in the same word type."""
+    x = _settled(x)
+    return -floor(-x) if x.dtype.kind == "float" else x
+
+
+@routine
+def round(x: Operand, decimals: int = 0) -> Plane:
+    """To the nearest whole number, or to some decimal places. A tie goes to the even digit."""
+    x = _settled(x)
+    if not isinstance(decimals, int):
+        raise misuse("the number of decimal places is an int that is fixed when tracing")
+    if x.dtype.kind != "float":
+        return x if decimals >= 0 else _to_multiple(x, 10**-decimals)
+    if decimals:
+        scale = 10.0 ** abs(decimals)
+        return round(x * scale) / scale if decimals > 0 else round(x / scale) * scale
+    size = abs(x)
+    count = size.astype(_integer_for(x))
+    fraction = size - count.astype(x.dtype)
+    up = (fraction > 0.5) | (fraction == 0.5) & (count & 1 == 1)
+    nearest = where(up, count + 1, count).astype(x.dtype)
+    return where(_may_have_fraction(x) & (x != 0), where(x < 0, -nearest, nearest), x)
+
+
+def _to_multiple(x: Plane, step: int) -> Plane:
+    count, rest = x // step, x % step
+    up = (rest > step // 2) | (rest == step // 2) & (count & 1 == 1)
+    return where(up, count + 1, count) * step
+
+
+def sin(x: Operand) -> Plane:
+    """The sine of an angle in radians. docs/library.md gives its accuracy and its range."""
+    return _sine(as_real(_settled(x)), 0)
+
+
+def cos(x: Operand) -> Plane:
+    return _sine(as_real(_settled(x)), 1)
+
+
+def _sine(x: Plane, quarter_turns: int) -> Plane:
+    """Each PE sums Taylor's series for the sine or for the cosine, as its quadrant requires."""
+    word = x.dtype
+    wide = x.astype(float32) if word.bits < 32 else x
+    quadrant, angle = _reduced(wide)
+    quadrant, angle = quadrant + 1 if quarter_turns else quadrant, angle.astype(word)
+    is_cosine, square = (quadrant & 1).astype(boolean), angle * angle
+
+    def coefficient(n: int) -> Plane:
+        terms = ((-1) ** (n // 2) / math.factorial(k) for k in (n, n + 1))
+        return where(is_cosine, *(constant(term, word).astype(word) for term in terms))
+
+    unneeded = next(
+        n for n in range(4, 32, 2) if (math.pi / 4) ** n < word.epsilon / 2 * math.factorial(n)
+    )
+    series = coefficient(unneeded - 2)
+    for n in range(unneeded - 4, 0, -2):
+        series = series * square + coefficient(n)
+    first = where(is_cosine, 1, angle)
+    value = first * (1 + series * square)
+    value = where((quadrant & 2).astype(boolean), -value, value)
+    # Past this, floats are an eighth of a radian apart, and the quadrant can no longer be found.
+    return where(abs(wide) < 1 / (8 * wide.dtype.epsilon), value, math.nan)
+
+
+def _reduced(x: Plane) -> tuple[Plane, Plane]:
+    """The nearest number of quarter turns, and the angle that is left, by Cody and Waite's method.
+
+    Half pi is subtracted in three pieces. The first two are short, so their products are exact.
+    """
+    half = constant(0.5, x.dtype).astype(x.dtype)
+    count = (x * (2 / math.pi) + where(x < 0, -half, half)).astype(_integer_for(x))
+    turns, left, short = count.astype(x.dtype), HALF_PI, x.dtype.fraction_bits // 2
+    for bits in (short, 2 * short + 1):
+        piece = Fraction(math.floor(left * 2**bits), 2**bits)
+        x, left = x - turns * float(piece), left - piece
+    return count, x - turns * float(left)
+
+
+def _settled(x: Operand) -> Plane:
+    """With a word type that the numbers in a formula will not change."""
+    plane = as_plane(x)
+    return plane.astype(plane.dtype)
+
+
+def _integer_for(x: Plane) -> DType:
+    return DType("int", x.dtype.bits)
+
+
+def _may_have_fraction(x: Plane) -> Plane:
+    return abs(x) < 1 / x.dtype.epsilon
