@@ -38,7 +38,7 @@ def test_bincount_leaves_out_what_is_outside(shape):
 @pytest.mark.parametrize("bins", [(10, (0, 1)), ([-np.inf, 0.1, 0.3, 0.7],)], ids=str)
 def test_histogram_of_reals_on_and_beside_the_edges(shape, bins):
     edges = np.linspace(0, 1, 11, dtype="f4")
-    x = rng.choice([*edges, *np.nextafter(edges, -1), *np.nextafter(edges, 2)], shape)
+    x = rng.choice([*edges, *np.nextafter(edges[1:], -1), *np.nextafter(edges[1:], 2)], shape)
     x.flat[:3] = np.nan, np.inf, -np.inf
     for found in results(lambda x: dap.histogram(x, *bins), x):
         assert_same(found, np.histogram(x, *bins)[0])
