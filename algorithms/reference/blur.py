@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dapsim.algorithms.problem import Floats, Indices
-from dapsim.algorithms.reference.camera import Camera
+from dapsim.algorithms.reference.camera import Camera, binned_variance
 
 
 class Diffusion:
@@ -28,8 +28,10 @@ class Diffusion:
         x = np.clip(camera.cells, -reach, reach) - y * np.tan(tilts)
         toward = y * np.cos(tilts) - x * np.sin(tilts)  # photons go along (-sin t, cos t)
         self.sigmas = camera.sigma(camera.radii[views, None], np.maximum(toward, -camera.deepest))
-        wanted = (self.sigmas / np.cos(tilts)) ** 2
-        variances = np.maximum(wanted - (fractions - fractions**2).mean(1, keepdims=True), 0)
+        wanted = (binned_variance(self.sigmas) - camera.rebin_variance(views)) / np.cos(tilts) ** 2
+        added = fractions - fractions**2  # by the interpolation of each row
+        typical = (added.min(1) + added.max(1)) / 2 if camera.soft else added.mean(1)
+        variances = np.maximum(wanted - typical[:, None], 0)
         if camera.geometry.slices:
             variances = variances[..., None]
         self.steps = [_steps(gain, _doubling(), 1 / 4) for gain in variances[:-1] - variances[1:]]

@@ -88,17 +88,49 @@ class Camera:
         """The pixels behind the centre at which the blur stops growing: a knot past the corner."""
         return math.hypot(self.size, self.size) / 2 + self.knot_spacing / self._finest_cell
 
+    @property
+    def soft(self) -> bool:
+        """Whether the blur reaches 1.5 pixels of FWHM within the inscribed circle."""
+        if not self.blur:
+            return False
+        pixel = self.geometry.millimeters
+        return bool(self.fwhm(self.radii.max() + pixel * self.size / 2) >= 1.5 * pixel - 1e-9)
+
     def overlaps(self, views: Indices, cells: Floats) -> sparse.csr_array:
-        """The fraction of each cell of each view that falls in each bin."""
+        """The fraction of each cell of each view that falls in each bin.
+
+        If `soft`, each point of a cell is interpolated between the two nearest bins' centres.
+        """
         geometry, width = self.geometry, np.cos(self.tilts[views])[:, None]
         left = width * (cells - 0.5) + geometry.bins / 2 + geometry.center_offset
-        first = np.floor(np.round(left, 9))
-        part = np.round(np.clip((first + 1 - left) / width, 0, 1), 12)
-        bins, weights = np.stack([first, first + 1]).astype(np.intp), np.stack([part, 1 - part])
+        first = np.floor(np.round(left - self.soft / 2, 9))
+        bins = first + np.arange(2 + self.soft)[:, None, None]
+        passed = _tent_integral if self.soft else _box_integral
+        start = left - (bins + 0.5)
+        weights = np.round((passed(start + width) - passed(start)) / width, 12)
         kept = (bins >= 0) & (bins < geometry.bins) & (weights > 0)
         _, view, cell = np.nonzero(kept)
-        places = (view * geometry.bins + bins[kept], view * cells.size + cell)
+        places = (view * geometry.bins + bins[kept].astype(np.intp), view * cells.size + cell)
         return sparse.csr_array((weights[kept], places), (len(views) * geometry.bins, left.size))
+
+    def rebin_variance(self, views: Indices) -> Floats:
+        """A column: a cell's own width, and the bin's box or tent."""
+        tilts = self.tilts[views, None]
+        variance = (np.cos(tilts) ** 2 + 1 + self.soft) / 12
+        if self.soft:
+            return variance
+        # Along an axis, every cell is split between two bins in the same proportion.
+        part = (self.cells[0] + (self.geometry.bins - 1) / 2 + self.geometry.center_offset) % 1
+        return np.where(tilts == 0, part - part**2, variance)
+
+
+def _box_integral(s: Floats) -> Floats:
+    return np.clip(s, -0.5, 0.5)
+
+
+def _tent_integral(s: Floats) -> Floats:
+    s = np.clip(s, -1, 1)
+    return s - s * abs(s) / 2
 
 
 def binned_variance(sigma: Floats) -> Floats:

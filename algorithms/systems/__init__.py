@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -22,6 +23,7 @@ from dapsim.algorithms.problem import (
 from dapsim.algorithms.sums import total
 from dapsim.algorithms.systems.projector import Projector, load_projector
 from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.volume_projector import VolumeProjector, load_volume_projectors
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Filter:
         return total(parts)
 
 
-LoadedSystem = Projector | Direct | Filter
+LoadedSystem = Projector | VolumeProjector | Direct | Filter
 
 
 def load_system(
@@ -89,6 +91,8 @@ def load_system(
     slice of one volume.
     """
     if isinstance(system, ParallelBeam):
+        if system.geometry.slices:
+            return load_volume_projectors(array, system, dtype, [views])[0]
         earlier = reuse if isinstance(reuse, Projector) else None
         return load_projector(array, system, dtype, views, earlier)
     refuse_subset(views)
@@ -96,6 +100,15 @@ def load_system(
         kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))
         return Filter(tuple(kernels), system.periodic)
     return Direct()
+
+
+def load_subsets(
+    array: dap.Array, system: System, dtype: dap.DType, subsets: Sequence[Views]
+) -> Sequence[LoadedSystem]:
+    """`load_system` for each subset of the views. Those of a volume share its attenuation map."""
+    if isinstance(system, ParallelBeam) and system.geometry.slices:
+        return load_volume_projectors(array, system, dtype, subsets)
+    return [load_system(array, system, dtype, views) for views in subsets]
 
 
 def _factors(kernel: Floats) -> list[Floats]:

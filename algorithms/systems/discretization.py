@@ -21,6 +21,8 @@ from dapsim.algorithms.systems.views import quadrants_and_tilts
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
 FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
+SOFT_BLUR = 1.5  # pixels of FWHM, from which a blur has room for a softer rebinning
+LONGEST_BAND = 16  # rows, in a volume, whose sums for one band are that much wider than a row
 
 
 class DiffusionStep(NamedTuple):
@@ -34,12 +36,14 @@ class DiffusionStep(NamedTuple):
 class Discretization:
     size: int
     line_offsets: tuple[float, ...]  # of each of a view's lines, in cells
-    band: int = 0  # rows from one knot to the next, a power of two
+    band: int = 0  # rows from one knot to the next; in a single slice, a power of two
     bands: int = 0  # the knots are at rows 0, band, ..., bands * band
     knot_steps: tuple[DiffusionStep, ...] = ()  # from one knot to the next
     last_steps: tuple[DiffusionStep, ...] = ()  # from the nearest knot to the camera
     farthest: float = 0  # pixels behind the centre, past which the blur grows no more
     spare: int = 0  # more cells at each end of a line, for blur to spread into
+    soft: bool = False  # whether cells are interpolated between bins, or else divided by area
+    axial_reach: int = 0  # how many slices the blur spreads to either side
 
     @property
     def margin(self) -> int:
@@ -77,10 +81,20 @@ def blur_variance(
     return (blur_fwhm(blur, distance) / (pixel * FWHM_PER_SIGMA)) ** 2
 
 
+def binned(variance: Floats | float) -> Floats:
+    """The variance among the bins of a pixel with this much blur: each of the two adds 1/12.
+
+    With no blur, a pixel that is in line with a bin stays in it, so that part dwindles too.
+    """
+    return np.asarray(variance + 1 / 6 - np.maximum(math.sqrt(1 / 6) - np.sqrt(variance), 0) ** 2)
+
+
 @lru_cache(maxsize=16)
 def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
     size = geometry.size
     if blur is None:
+        if geometry.slices:
+            return Discretization(size, (0,), *_even_bands(size, LONGEST_BAND))
         return Discretization(size, (0, 0.5))
     _, tilts = quadrants_and_tilts(geometry)
     cell, pixel = float(np.cos(tilts).min()), geometry.millimeters
@@ -93,21 +107,37 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
     while band < size and 2 * band * blur.slope * pixel / cell <= KNOT_GROWTH * narrowest:
         band *= 2
 
+    bands = math.ceil(size / band)
+    if geometry.slices:
+        band, bands = _even_bands(size, min(band, LONGEST_BAND))
+
     def variance(behind: float) -> float:
-        return float(blur_variance(geometry, blur, behind, radii.max())) / cell**2
+        return float(blur_variance(geometry, blur, behind, radii.max()))
 
     farthest = size / math.sqrt(2) + band / cell
-    nearest_knot = variance(0)  # no part of its line is behind the centre
+    gain = float(binned(variance(farthest)) - binned(variance(farthest - band / cell)))
+    nearest_knot = variance(0) / cell**2  # no part of its line is behind the centre
+    back = variance(size / 2)  # the most within the inscribed circle
+    soft = FWHM_PER_SIGMA * math.sqrt(back) >= SOFT_BLUR - 1e-9
+    pitch = geometry.slice_pitch if geometry.slices else 1
     return Discretization(
         size,
         (0,),
         band,
-        bands=math.ceil(size / band),
-        knot_steps=_doubling_steps(variance(farthest) - variance(farthest - band / cell)),
-        last_steps=_gaussian_steps(nearest_knot),
+        bands,
+        knot_steps=_doubling_steps(gain / cell**2),
+        last_steps=_gaussian_steps(nearest_knot if soft else float(binned(variance(0))) / cell**2),
         farthest=farthest,
         spare=max(0, math.ceil(size / 2 / cell + 4 * math.sqrt(nearest_knot)) - size),
+        soft=soft,
+        axial_reach=math.ceil(3 * math.sqrt(binned(back / pitch**2))),
     )
+
+
+def _even_bands(size: int, longest: int) -> tuple[int, int]:
+    """The length and number of as few bands as will do, with few rows to spare."""
+    bands = math.ceil(size / longest)
+    return math.ceil(size / bands), bands
 
 
 def _doubling_steps(variance: float) -> tuple[DiffusionStep, ...]:

@@ -47,6 +47,7 @@ class Projector:
 
     @dap.section("back-project")
     def back(self, data: dap.Plane) -> dap.Plane:
+        data = data.broadcast(self.rebin.data_shape)
         lines = self.rebin.back(data if self.bin_survival is None else data * self.bin_survival)
         sums, parts = self.collimator.back(self._with_opposites(lines, 1)), []
         for run in self.runs:

@@ -2,6 +2,9 @@
 
 A bin is 1 to 1.41 cells wide, so it overlaps at most three of each line. One cell, its anchor, adds
 up the overlaps, and a single move then packs the anchors side by side as bins.
+
+Under a blur, each edge of a bin fades out over one bin's width, and so takes in a fourth cell. The
+variance that rebinning adds is then the same for every cell, and can count toward the blur's.
 """
 
 from __future__ import annotations
@@ -24,6 +27,8 @@ from dapsim.algorithms.systems.views import HeldViews
 
 @dataclass(frozen=True)
 class Rebin:
+    """Lines are [view, cell] or [slice, view, cell], and the data likewise."""
+
     # For each line and step: at each anchor, the overlap of its bin with the cell that far along.
     weights: tuple[dict[int, dap.Plane], ...]
     closing: dap.Plane
@@ -33,41 +38,77 @@ class Rebin:
 
     @dap.section("rebin")
     def forward(self, lines: Sequence[dap.Plane]) -> dap.Plane:
-        padded = (line.resize(self.closing.shape) for line in lines)
+        padded = (_resized(line, self.closing.shape) for line in lines)
         anchors = total(
             weight * along(cells, step)
             for cells, weights in zip(padded, self.weights, strict=True)
             for step, weight in weights.items()
         )
-        return anchors.move(self.closing).resize(self.data_shape)
+        return _resized(anchors.move(self.closing), self.data_shape)
 
     @dap.section("rebin")
     def back(self, data: dap.Plane) -> tuple[dap.Plane, ...]:
-        anchors = data.broadcast(self.data_shape).resize(self.opening.shape).move(self.opening)
+        anchors = _resized(data, self.opening.shape).move(self.opening)
         padded = (
             total(along(weight * anchors, -step) for step, weight in weights.items())
             for weights in self.weights
         )
-        return tuple(cells.resize(self.lines_shape) for cells in padded)
+        return tuple(_resized(cells, self.lines_shape) for cells in padded)
+
+
+def _resized(planes: dap.Plane, shape: tuple[int, ...]) -> dap.Plane:
+    return planes.resize((*planes.shape[:-2], *shape))
+
+
+def rebin_variance(held: HeldViews, plan: Discretization) -> Floats:
+    """What rebinning adds to the variance of each view, in square bins."""
+    if plan.soft:
+        return held.cell_width**2 / 12 + 1 / 6
+    shift = ((held.geometry.bins - plan.size) / 2 + held.geometry.center_offset) % 1
+    return np.where(held.slope == 0, shift * (1 - shift), held.cell_width**2 / 12 + 1 / 12)
+
+
+class _Edges:
+    """Where the bins of some views lie among the cells."""
+
+    def __init__(self, held: HeldViews, plan: Discretization) -> None:
+        geometry, width = held.geometry, held.cell_width
+        offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
+        self.first = plan.line_length / 2 - (geometry.bins / 2 + offset) / width
+        self.stretch = 1 / width - 1
+        self.fade = plan.soft / width  # in cells
+        self.taps = 4 if plan.soft else 3
+
+    def offsets(self, bins: Indices) -> Floats:
+        """How far each bin's left edge is beyond the start of the cell with the bin's number."""
+        return np.round(self.first + self.stretch * bins, 9)
+
+    def anchor_offsets(self, bins: Indices) -> Indices:
+        first_cell = np.floor(np.round(self.offsets(bins) - self.fade / 2, 9))
+        return first_cell.astype(np.intp) + self.taps - 1
+
+    def overlaps(self, bins: Indices, start: float) -> Floats:
+        """With the cell that starts this far along from the start of each bin's anchor."""
+        origin = self.anchor_offsets(bins) + start
+        left, right = self.offsets(bins) - origin, self.offsets(bins + 1) + 1 - origin
+        return np.maximum(self._before(right) - self._before(left), 0)
+
+    def _before(self, edge: Floats) -> Floats:
+        """The part of the cell from 0 to 1 that lies before an edge."""
+        if not self.fade.any():
+            return np.clip(edge, 0, 1)
+        ends = np.stack([edge + self.fade / 2, edge - self.fade / 2])
+        areas = np.clip(ends, 0, 1) ** 2 / 2 + np.maximum(ends - 1, 0)
+        return np.asarray((areas[0] - areas[1]) / self.fade).round(12)
 
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: dap.DType) -> Rebin:
-    geometry = held.geometry
+    geometry, edges = held.geometry, _Edges(held, plan)
     shape = (len(held), max(plan.line_length + 3, geometry.bins))
-    stretch = 1 / held.cell_width - 1
-    offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
-    first_edge = plan.line_length / 2 - (geometry.bins / 2 + offset) / held.cell_width
-
-    def edge_offsets(bins: Indices) -> Floats:
-        """How far each bin's left edge is beyond the start of the cell with the bin's number."""
-        return np.round(first_edge + stretch * bins, 9)
-
-    def anchor_offsets(bins: Indices) -> Indices:
-        return np.floor(edge_offsets(bins)).astype(np.intp) + 2
-
-    ends = anchor_offsets(np.array([0, geometry.bins - 1]))
-    low, high = int(ends.min()), int(ends.max())
     bins, columns = np.arange(geometry.bins), np.arange(shape[1])
+    # The routes reach as far as any view needs, so that all subsets have the same word types.
+    ends = _Edges(HeldViews(geometry), plan).anchor_offsets(bins[[0, -1]])
+    low, high = int(ends.min()), int(ends.max())
 
     def at_anchors(values: Floats | float) -> Floats:
         """One value for each bin, laid out along the cells."""
@@ -77,24 +118,18 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
 
     @cache
     def anchors() -> Indices:
-        return bins + anchor_offsets(bins)
+        return bins + edges.anchor_offsets(bins)
 
     def weight(start: float) -> dap.Plane:
-        """The overlap with the cell that starts this far along from the start of each anchor."""
-
-        def overlap() -> Floats:
-            left = edge_offsets(bins) - anchor_offsets(bins) - start
-            right = edge_offsets(bins + 1) + 1 - anchor_offsets(bins) - start
-            return at_anchors(np.clip(right, 0, 1) - np.clip(left, 0, 1))
-
-        return array.load(dap.Lazy(shape, overlap), dtype, "rebin weights")
+        table = dap.Lazy(shape, lambda: at_anchors(edges.overlaps(bins, start)))
+        return array.load(table, dtype, "rebin weights")
 
     def weights(line_offset: float) -> dict[int, dap.Plane]:
         last = -math.ceil(line_offset)
-        return {step: weight(step + line_offset) for step in range(last - 2, last + 1)}
+        return {step: weight(step + line_offset) for step in range(last + 1 - edges.taps, last + 1)}
 
     def closing() -> Indices:
-        return anchor_offsets(np.minimum(columns, geometry.bins - 1))
+        return edges.anchor_offsets(np.minimum(columns, geometry.bins - 1))
 
     def opening() -> ArrayLike:
         # Cells that are no anchor take a neighbour's bin, which keeps the paths apart.

@@ -55,6 +55,7 @@ class HeldViews:
         quadrants, tilts = quadrants[self.numbers, None], tilts[self.numbers, None]
         self.flipped = (quadrants == 1) | (quadrants == 2)
         self.camera_below = quadrants >= 2
+        self.transposed = quadrants % 2 == 1
         self.cell_width = np.cos(tilts)  # in bins
         self.slope = np.where(quadrants % 2, -1, 1) * np.tan(tilts)  # cells for each row
 

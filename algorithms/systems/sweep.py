@@ -1,0 +1,147 @@
+"""One view of a volume: a sweep over its rows that makes a line of cells for each slice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+import dapsim as dap
+from dapsim.algorithms.problem import Blur, Floats
+from dapsim.algorithms.sums import total
+from dapsim.algorithms.systems.diffusion import Diffusion, Index, Knots, load_diffusion
+from dapsim.algorithms.systems.discretization import binned
+from dapsim.algorithms.systems.rays import Placement, RayPaths, Rays, load_placement, load_rays
+
+
+@dataclass(frozen=True)
+class SharpSweep:
+    """With no blur, the rows are simply added up."""
+
+    rays: Rays
+
+    def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
+        rays, plan = self.rays, self.rays.plan
+        survival, line = rays.full(plan.size, 1), rays.full(plan.line_length, 0)
+        for band in dap.loop(plan.bands):
+            window = rays.full(rays.windows.narrow, 0)
+            for k in dap.loop(plan.band):
+                window += rays.emit(volume, survival, view, band * plan.band + k)
+            line += rays.windows.forward(window, view, band)
+        return line
+
+    def back(self, line: dap.Plane, view: dap.Plane, volume: dap.Variable) -> None:
+        rays, plan = self.rays, self.rays.plan
+        survival = rays.full(plan.size, 1)
+        for band in dap.loop(plan.bands):
+            window = rays.windows.back(line, view, band)
+            for k in dap.loop(plan.band):
+                rays.receive(volume, survival, view, band * plan.band + k, window)
+
+
+@dataclass(frozen=True)
+class BlurredSweep:
+    """Each row is divided between the knots at the two ends of its band, which are then blurred.
+
+    The near knot's weights fall by equal steps from row to row, so a running sum of the band's
+    running sum applies them with no multiplication. The rays' weights hold the factor 1 / band.
+    """
+
+    rays: Rays
+    onward: Placement  # of each knot's window in the next one's
+    kernels: tuple[dap.Plane, ...]  # the part that goes 0, 1, ... slices away: [knot, view, cell]
+    diffusion: Diffusion
+
+    def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
+        rays, plan, width = self.rays, self.rays.plan, self.onward.wide
+        survival, far = rays.full(plan.size, 1), rays.full(width, 0)
+        knots = dap.variable(dap.zeros((plan.bands + 1, *far.shape), far.dtype))
+        for band in dap.loop(plan.bands):
+            once, twice = rays.full(width, 0), rays.full(width, 0)
+            for k in dap.loop(plan.band):
+                once += rays.emit(volume, survival, view, band * plan.band + k)
+                twice += once
+            with dap.section("knots"):
+                near = twice - once * 0.5
+                knot = near + far
+                far.set(self.onward.forward(once * plan.band - near, view, band))
+            knots[band] = self._across_slices(knot, view, band)
+        knots[plan.bands] = self._across_slices(far, view, plan.bands)
+        with dap.section("blur"):
+            return self.diffusion.forward(
+                lambda k: rays.windows.forward(knots[plan.bands - k], view, plan.bands - k), view
+            )
+
+    def back(self, line: dap.Plane, view: dap.Plane, volume: dap.Variable) -> None:
+        rays, plan = self.rays, self.rays.plan
+        with dap.section("blur"):
+            knots = self.diffusion.back(
+                line, lambda k, cells: rays.windows.back(cells, view, plan.bands - k), view
+            )
+        survival = rays.full(plan.size, 1)
+        near = dap.variable(self._across_slices(knots[plan.bands], view, 0))
+        for band in dap.loop(plan.bands):
+            far = self._across_slices(knots[plan.bands - 1 - band], view, band + 1)
+            with dap.section("knots"):
+                rise = self.onward.back(far, view, band) - near
+                window = dap.variable(near * plan.band + rise * 0.5)
+            near.set(far)
+            for k in dap.loop(plan.band):
+                rays.receive(volume, survival, view, band * plan.band + k, window)
+                window += rise
+
+    @dap.section("axial blur")
+    def _across_slices(self, window: dap.Plane, view: dap.Plane, knot: Index) -> dap.Plane:
+        """It is its own transpose. What spreads past the first or last slice is lost."""
+
+        def both_sides(slices: int) -> dap.Plane:
+            return total(window.neighbor(step, 0, edges="planar") for step in {slices, -slices})
+
+        parts = (kernel[knot, view] * both_sides(k) for k, kernel in enumerate(self.kernels))
+        return total(parts) if self.kernels else window.copy()
+
+
+Sweep = SharpSweep | BlurredSweep
+
+
+def load_sweep(array: dap.Array, paths: RayPaths, blur: Blur | None, dtype: dap.DType) -> Sweep:
+    if blur is None:
+        return SharpSweep(load_rays(array, paths, dtype, 1))
+    held, plan = paths.held, paths.plan
+    from_camera = plan.band * np.arange(plan.bands, -1, -1)[:, None, None] - plan.size / 2
+    knots = Knots(held, blur, plan, np.where(held.camera_below, -from_camera, from_camera))
+    moves, span = -np.diff(paths.origins, axis=1), (-plan.band, plan.band)
+    return BlurredSweep(
+        load_rays(array, paths, dtype, 1 / plan.band),
+        load_placement(array, paths, moves, span, paths.width, paths.width),
+        _load_kernels(array, paths, knots, dtype),
+        load_diffusion(array, knots, dtype),
+    )
+
+
+def _load_kernels(
+    array: dap.Array, paths: RayPaths, knots: Knots, dtype: dap.DType
+) -> tuple[dap.Plane, ...]:
+    """A Gaussian for each cell of each knot's window, with the knots counted from the camera."""
+    plan, geometry = paths.plan, paths.held.geometry
+
+    @cache
+    def exponents() -> tuple[Floats, Floats]:
+        cells = (paths.first_cells.T[:, :, None] + np.arange(paths.width)).clip(
+            0, plan.line_length - 1
+        )
+        model = np.take_along_axis(knots.model[::-1], cells, axis=2) / geometry.slice_pitch**2
+        exponent = -0.5 / np.maximum(binned(model), 1e-9)
+        sides = sum(np.exp(exponent * k**2) for k in range(1, plan.axial_reach + 1))
+        return exponent, np.asarray(1 + 2 * sides)
+
+    def kernel(slices: int) -> dap.Plane:
+        def weights() -> Floats:
+            exponent, whole = exponents()
+            return np.exp(exponent * slices**2) / whole
+
+        shape = (plan.bands + 1, len(paths.held), paths.width)
+        return array.load(dap.Lazy(shape, weights), dtype, "axial blur")
+
+    return tuple(map(kernel, range(min(plan.axial_reach + 1, geometry.slices or 1))))
