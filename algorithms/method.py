@@ -25,6 +25,7 @@ MAX_ITERATIONS = 10**6
 FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a result when near it
 LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
+FILTER_REACH = 4.0  # standard deviations, at which the post-filter is cut off
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,10 @@ Schedule = Annotated[
     Literal["shared", "per-color"], Setting("One E-step for all colours, or one for each.")
 ]
 Precision = Annotated[int, PRECISION]
+PostFilter = Annotated[
+    float | None,
+    Setting("Smooth the final image with a Gaussian of this FWHM.", "MM", "none", least=0),
+]
 BreakCost = Annotated[float | None, _annealing("What a weak penalty pays for an edge.", above=0)]
 Anneal = Annotated[
     Literal["deterministic", "quench", "simulated"],
@@ -122,6 +127,7 @@ class Method:
     schedule: Schedule = "shared"
     initial: ArrayLike | None = None
     precision: Precision = 32
+    post_filter: PostFilter = None
     break_cost: BreakCost = None
     anneal: Anneal = "deterministic"
     beta_start: BetaStart = None

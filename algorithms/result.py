@@ -113,7 +113,7 @@ class Result:
     colors: int | None = None
     proven_minimal: bool | None = None
     check_error: float | None = None  # the relative L2 distance from the reference's image
-    lines: Image | None = None  # a weak penalty's line variables, (kinds, rows, cols)
+    lines: Image | None = None  # a weak penalty's line variables, [slice,] kind, row, col
     betas: NDArray[np.float64] | None = None  # its inverse temperature in each iteration
     energy: float | None = None  # and its final energy with the broken parabola
     fit: Fit | None = None  # of a reconstruction from counts

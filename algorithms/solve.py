@@ -67,7 +67,7 @@ class Solvers:
         if self.solver not in get_args(SolverName):
             raise dap.InputError(unknown("solver", self.solver, get_args(SolverName)))
         if self.array is None and (self.solver == "array" or self.check):
-            object.__setattr__(self, "array", dap.Array())
+            object.__setattr__(self, "array", dap.Array(overcommit=True))
 
     @property
     def booked(self) -> dap.Array | None:
@@ -183,16 +183,30 @@ def iterate(
         note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
         method = method.noted(note)
     each = round((array.ledger.cycles - ready) / max(len(objective), 1)) if array else None
+    fields = solver.finish()
+    ledger = array.ledger - before if array and before else None
+    if ledger and not (ledger.fits or counting):
+        method = method.noted(too_large(ledger))
     result = Result(
-        **solver.finish(),
+        **fields,
         **(measure(solver) if measure and objective else {}),
         objective=np.array(objective),
         stop_reason=reason,
         method=method,
-        ledger=array.ledger - before if array and before else None,
+        ledger=ledger,
         cycles_per_iteration=each,
     )
     return _checked(result, reference, history) if reference and reason != "interrupted" else result
+
+
+def too_large(ledger: dap.Ledger) -> str:
+    """For a run that was let past its machine's memory."""
+    machine, others = ledger.machine, ledger.presets_that_fit()
+    return (
+        f"this needs {ledger.memory.bits:,} bits per PE, more than the {machine.memory_bits:,} "
+        f"that {machine.name} had, so the cycles are those of one with more memory; "
+        + (f"{others[0]} would hold it" if others else "no preset would hold it")
+    )
 
 
 def _overflow(method: Method, iteration: int) -> str:
@@ -211,7 +225,7 @@ def _checked(result: Result, start: Callable[[], Solver], history: Sequence[Cont
             other.step(*controls)
     except KeyboardInterrupt:
         return replace(result, stop_reason=interruption())
-    return replace(result, check_error=relative_error(result.image, other.image()))
+    return replace(result, check_error=relative_error(result.image, other.finish()["image"]))
 
 
 def relative_error(image: Image, truth: Image) -> float:

@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import dapsim as dap
 from dapsim.algorithms.em.defaults import with_defaults
-from dapsim.algorithms.em.diagnosis import diagnose
-from dapsim.algorithms.em.likelihood import Tables
+from dapsim.algorithms.em.diagnosis import diagnose_slices
 from dapsim.algorithms.em.reconstruct import MAX_DECADES, checked_method, reconstruct
 from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
@@ -89,7 +88,7 @@ class Volume(Sequence[Problem]):
         maps = self.attenuation
         if maps is None and self.camera.attenuation is not None:
             maps = self.by_slice("attenuation map", self.camera.attenuation)
-        return diagnose(self.camera, self.counts, self.background, self.efficiency, maps)
+        return diagnose_slices(self.camera, self.counts, self.background, self.efficiency, maps)
 
     @functools.cached_property
     def dead(self) -> list[int]:
@@ -209,10 +208,7 @@ def reconstruct_volume(
 
     def work() -> None:
         array = new_array(threads=1)
-        tables: Tables = {}
-        solve = functools.partial(
-            reconstruct, array=array, solver=solver, tables=tables, check_geometry=False
-        )
+        solve = functools.partial(reconstruct, array=array, solver=solver, check_geometry=False)
         for k in waiting:
             if stop.is_set():
                 return
@@ -224,9 +220,6 @@ def reconstruct_volume(
                 return stop.is_set()
 
             try:
-                if k and not tables and (check or solver == "array"):
-                    # One machine loads the geometry once, with slice 0: this copy is not charged.
-                    solve(problem, settings, callback=lambda _: True)
                 result = solve(problem, settings, check=check, callback=watch).diagnosed(geometry)
             except dap.MemoryFullError:
                 raise  # it would be the same for every slice
@@ -256,16 +249,12 @@ def estimate_volume(
     machine: str | Path | dap.Machine = "dap510",
     mapping: Mapping = "crinkle",
 ) -> Result:
-    """What `reconstruct_volume` would cost. After the first, every slice costs the same."""
+    """What `reconstruct_volume` would cost. Every slice costs the same."""
     if (initial := volume.by_slice("initial image", method.initial)) is not None:
         method = replace(method, initial=np.ones_like(initial[0]))
     array = dap.Array(machine, mapping=mapping, engine="count")
-    tables: Tables = {}
-    first, *later = (
-        reconstruct(problem, method, array=array, tables=tables)
-        for problem in volume.solvable()[:2]
-    )
-    whole = side_by_side([first, *later * (len(volume) - 1)])
+    first = reconstruct(volume.solvable()[0], method, array=array)
+    whole = side_by_side([first] * len(volume))
     return replace(first, ledger=whole.ledger, cycles_per_iteration=whole.cycles_per_iteration)
 
 

@@ -60,9 +60,10 @@ def _blurred(values: Floats, live: NDArray[np.bool_], width: float) -> tuple[Flo
     taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
 
     def convolved(plane: Floats) -> Floats:
-        for _ in range(2):  # the zeros between the rows keep them apart in one long convolution
-            rows = np.pad(plane, ((0, 0), (reach, reach)))
-            plane = np.convolve(rows.ravel(), taps, "same").reshape(rows.shape)[:, reach:-reach].T
+        for _ in values.shape:  # the zeros between the rows keep them apart in one convolution
+            rows = np.pad(plane.reshape(-1, plane.shape[-1]), ((0, 0), (reach, reach)))
+            along = np.convolve(rows.ravel(), taps, "same").reshape(rows.shape)[:, reach:-reach]
+            plane = np.moveaxis(along.reshape(plane.shape), -1, 0)
         return plane
 
     weights = np.where(live, convolved(live.astype(float)), 1)

@@ -186,7 +186,7 @@ def _faulty(counts: Floats) -> NDArray[np.bool_]:
 
 def noise_deviance(counts: Floats) -> float:
     """About the deviance that noise alone would give, from the change between neighbouring bins."""
-    change, level = _differenced(*_differenced(counts, counts, axis=0), axis=1)
+    change, level = _differenced(*_differenced(counts, counts, axis=0), axis=-1)
     lit = level > 0
     terms = change[lit] ** 2 / level[lit]
     return float(terms.sum() * counts.size / level.size) if counts.size > 1 else 0.0

@@ -18,9 +18,10 @@ from dapsim.algorithms.em.background import with_smooth_background
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.gem import Gem, first_ratio
 from dapsim.algorithms.em.likelihood import Emission
+from dapsim.algorithms.em.priors import roughness_in_reference, roughness_on_array
 from dapsim.algorithms.method import FLOOR, Method, SolverName
 from dapsim.algorithms.penalties.convexity import check_convexity
-from dapsim.algorithms.penalties.m_steps import Roughness, load_roughness
+from dapsim.algorithms.penalties.m_steps import Roughness
 from dapsim.algorithms.problem import Floats, Problem, checked_image, nonnegative
 from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import Callback, Solver, Solvers
@@ -153,7 +154,7 @@ class ConstrainedGem(Gem):
         array: dap.Array,
     ) -> None:
         shape, word = problem.system.image_shape, dap.dtype(f"float{method.precision}")
-        prior = load_roughness(array, shape, method.weighted, word) if method.weight else None
+        prior = roughness_on_array(array, problem.system, method)
         super().__init__(array, problem, method, prior)
         # The constraints set the image's scale, whatever the counts suggest.
         floor = array.load(FLOOR * np.mean(np.asarray(method.initial)), word, "floor")
@@ -203,7 +204,7 @@ def reconstruct_constrained(
     def in_reference() -> Solver:
         from dapsim.algorithms.reference import constrained  # scipy is slow to import
 
-        return constrained.ConstrainedGem(*given)
+        return constrained.ConstrainedGem(*given, roughness_in_reference(problem.system, method))
 
     plan = solvers.until_still(method)
     result = solvers.run(partial(ConstrainedGem, *given), in_reference, method, plan, callback)
@@ -221,6 +222,8 @@ def _suitable(method: Method, problem: Problem) -> Method:
             "constrained GEM takes a convex penalty, one subset, the shared schedule, and a "
             "precision of 32 or 64: change the method"
         )
+    if method.post_filter or len(problem.system.image_shape) > 2:
+        raise dap.InputError("constrained GEM takes one slice, and no post-filter")
     method = with_defaults(method, [problem])
     if penalty := method.roughness:
         convexity = check_convexity(penalty, method.delta or 1.0, method.delta or 1.0)

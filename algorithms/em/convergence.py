@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.em.priors import roughness_in_reference
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import Image, Problem
@@ -53,7 +54,8 @@ def convergence_rate(
         raise dap.InputError(
             "Lemma 3 is for GEM with one subset and no line process: change the method"
         )
-    method = replace(method, precision=64, iterations=method.iterations or MAX_ITERATIONS)
+    most = method.iterations or MAX_ITERATIONS
+    method = replace(method, precision=64, iterations=most, post_filter=None)
     array = array or dap.Array()
     first, _ = _to_the_limit(problem, method, array, solver)
     # A smooth start may hold next to nothing of the slowest mode. A random one holds every mode.
@@ -62,7 +64,8 @@ def convergence_rate(
     result, steps = _to_the_limit(problem, kicked, array, solver)
     span = math.ceil((len(steps) - 1) / 10)
     measured = (steps[-1] / steps[-1 - span]) ** (1 / span) if span else 0.0
-    rho = convergence_factor(problem, result.method, np.asarray(result.image, float))
+    prior = roughness_in_reference(problem.system, result.method)
+    rho = convergence_factor(problem, result.method, prior, np.asarray(result.image, float))
     return Convergence(rho, measured, first)
 
 

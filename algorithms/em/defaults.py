@@ -9,12 +9,14 @@ from functools import cache
 
 import numpy as np
 
-from dapsim.algorithms.em.default_weight import Survey, least_risk
+from dapsim.algorithms.em.priors import stacking_of
+from dapsim.algorithms.em.weight.spectrum import least_risk, spectra
+from dapsim.algorithms.em.weight.survey import Survey
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.penalties import PENALTIES, Penalty
+from dapsim.algorithms.penalties import PENALTIES, Penalty, Shift
 from dapsim.algorithms.penalties.convexity import check_convexity
 from dapsim.algorithms.penalties.neighbors import shifts_on
-from dapsim.algorithms.problem import ParallelBeam, Problem
+from dapsim.algorithms.problem import ParallelBeam, Problem, System
 
 # Both were set from simulated scans. The first makes up for the filter being only a model.
 CALIBRATION = 1.25
@@ -32,12 +34,12 @@ STIFFENING: dict[object, int] = {"weak-membrane": 4, "weak-plate": 2}  # set fro
 def with_defaults(method: Method, problems: Sequence[Problem]) -> Method:
     """The method with a penalty, a weight and a delta that suit all these problems together.
 
-    A volume's slices, or a sample of them, thus get one choice and stay comparable.
+    Slices that are reconstructed independently thus get one choice and stay comparable.
     """
-    return _filled(method, problems[0].system.image_shape, cache(lambda: Survey(problems)))
+    return _filled(method, problems[0].system, cache(lambda: Survey(problems)))
 
 
-def _filled(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
+def _filled(method: Method, system: System, survey: Callable[[], Survey]) -> Method:
     """`survey` reads the counts, and is called only if a setting depends on them."""
     if method.penalty is None:
         note = "penalty divergence: it is convex, keeps pixels positive and suits any scale"
@@ -47,16 +49,22 @@ def _filled(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) 
     if (penalty := method.roughness) is None:
         if not method.anneals:
             return method
-        return _with_betas(_with_costs(method, shape, survey), shape, survey)
-    shifts = shifts_on(penalty, shape, method.periodic)
+        return _with_betas(_with_costs(method, system, survey), system, survey)
+    if len(system.image_shape) == 3 and penalty.is_planar:
+        note = (
+            f"{penalty.name} was given a shift to the next slice, as stiff as its own: "
+            "to choose, write shifts as (slices, rows, cols)"
+        )
+        method = method.noted(note, penalty=(penalty := penalty.across_slices()))
+    shifts = _shifts(penalty, system, method)
     if not shifts:
         note = "no penalty: its shifts join no two pixels of this image"
         return method.noted(note, penalty="none", weight=None)
 
     level = 1.0
     if method.weight is None or (penalty.takes_delta and method.delta is None):
-        if spectra := survey().spectra(shifts):
-            levels = np.array([s.level for s in spectra])
+        if found := spectra(survey(), shifts):
+            levels = np.array([s.level for s in found])
             level = float(levels @ levels / levels.sum())
         if penalty.takes_delta and method.delta is None:
             delta = _rounded(TYPICAL_STEP * level)
@@ -70,14 +78,18 @@ def _filled(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) 
 
     if method.weight is not None:
         return method
-    if not spectra:
+    if not found:
         return method.noted("weight 1: there are no counts above background", weight=1.0)
-    curvatures = [_curvature(penalty, s.level, method.delta) for s in spectra]
-    weight = _rounded(CALIBRATION * least_risk(spectra, curvatures, survey().dispersion_is_exact))
+    curvatures = [_curvature(penalty, s.level, method.delta) for s in found]
+    weight = _rounded(CALIBRATION * least_risk(found, curvatures, survey().dispersion_is_exact))
     dispersion = survey().dispersion
     noise = "Poisson noise" if dispersion == 1 else f"a variance of {dispersion:.3g} times the mean"
     note = f"weight {weight:g}: the least error that the counts' spectrum predicts, with {noise}"
     return _with_outliers_noted(method.noted(note, weight=weight), survey())
+
+
+def _shifts(penalty: Penalty, system: System, method: Method) -> tuple[Shift, ...]:
+    return shifts_on(penalty, system.image_shape, method.periodic, stacking_of(system).spacing)
 
 
 def _with_outliers_noted(method: Method, survey: Survey) -> Method:
@@ -105,10 +117,10 @@ def _with_outliers_noted(method: Method, survey: Survey) -> Method:
     )
 
 
-def _with_costs(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
+def _with_costs(method: Method, system: System, survey: Callable[[], Survey]) -> Method:
     """A weak penalty's weight and break cost."""
     if method.weight is None:
-        smooth = _filled(Method("quadratic", boundary=method.boundary), shape, survey)
+        smooth = _filled(Method("quadratic", boundary=method.boundary), system, survey)
         times = STIFFENING[method.penalty]
         weight = _rounded(times * (smooth.weight or 1))
         note = f"weight {weight:g}: {times} times the quadratic penalty's default, as edges break"
@@ -120,7 +132,7 @@ def _with_costs(method: Method, shape: Sequence[int], survey: Callable[[], Surve
     return method
 
 
-def _with_betas(method: Method, shape: Sequence[int], survey: Callable[[], Survey]) -> Method:
+def _with_betas(method: Method, system: System, survey: Callable[[], Survey]) -> Method:
     """Lee's range of beta in units of the break cost, begun hotter if the pixels need it."""
     assert method.weight and method.break_cost
     start, end = method.beta_start, method.beta_end
@@ -131,8 +143,8 @@ def _with_betas(method: Method, shape: Sequence[int], survey: Callable[[], Surve
         start = start or FREEZING / method.break_cost
     elif start is None:
         start = HOT / method.break_cost
-        shifts = shifts_on(PENALTIES["quadratic"], shape, method.periodic)
-        levels = [s.level for s in survey().spectra(shifts)]
+        shifts = _shifts(PENALTIES["quadratic"], system, method)
+        levels = [s.level for s in spectra(survey(), shifts)]
         strain = start * method.weight * max(levels, default=0) ** 2
         start /= 2 ** math.ceil(math.log2(max(strain / HOT_STRAIN, 1)))
     method = replace(method, beta_start=min(start, end), beta_end=end)

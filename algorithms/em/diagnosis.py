@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.algorithms.em.consistency import Coarse, Slab, coarsened
-from dapsim.algorithms.problem import Geometry, ParallelBeam
+from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
 from dapsim.algorithms.result import Diagnosis
 
 AXES = ("view", "slice", "bin")
@@ -69,7 +69,20 @@ class _Trial(NamedTuple):
 _Change = Callable[[_Scan, _Trial], Iterator[_Trial]]
 
 
-def diagnose(
+def diagnose(problem: Problem) -> Diagnosis | None:
+    """The verdict on a slice or a volume, or None if it has no camera or too few counts."""
+    if not isinstance(camera := problem.system, ParallelBeam):
+        return None
+    counts, background, efficiency = (
+        part[:, None] if part.ndim == 2 else part
+        for part in (problem.counts, problem.background, problem.efficiency)
+    )
+    maps = camera.attenuation
+    maps = None if maps is None else maps.reshape(-1, *maps.shape[-2:])
+    return diagnose_slices(camera, counts, background, efficiency, maps)
+
+
+def diagnose_slices(
     camera: ParallelBeam,
     counts: NDArray[Any],
     background: NDArray[Any],
@@ -81,7 +94,7 @@ def diagnose(
     scan = _Scan(per_bin[0], per_bin[1], per_bin[2], attenuation, camera.modality == "pet")
     if not (slabs := _slabs(scan, AXES, fewest=2)):
         return None
-    agrees = Diagnosis(consistent=True) if min(camera.data_shape) >= FEWEST else None
+    agrees = Diagnosis(consistent=True) if min(counts.shape[::2]) >= FEWEST else None
     # Most scans clear the limit in a few iterations, and then the fit can stop.
     deviance = sum(s.deviance(camera.geometry, scan.pet, _allowed(s, SUSPECT)) for s in slabs)
     given = _Trial(AXES, camera.geometry, slabs, deviance)

@@ -8,11 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.em.likelihood import Emission, Tables, load_emission
+from dapsim.algorithms.em.likelihood import Emission, load_emission
+from dapsim.algorithms.em.post_filter import post_filtered
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties.m_steps import SiteRule
 from dapsim.algorithms.penalties.neighbors import Colors
 from dapsim.algorithms.problem import Image, Problem
+from dapsim.algorithms.systems import to_user_image
 
 
 class Prior(Protocol):
@@ -112,15 +114,11 @@ class Gem:
     """A reconstruction in progress on the array. With no prior it is ML-EM."""
 
     def __init__(
-        self,
-        array: dap.Array,
-        problem: Problem,
-        method: Method,
-        prior: Prior | None,
-        tables: Tables | None = None,
+        self, array: dap.Array, problem: Problem, method: Method, prior: Prior | None
     ) -> None:
         self.prior = prior
-        self.data, self.x = load_emission(array, problem, method, prior is not None, tables)
+        self._array, self._system, self._post_filter = array, problem.system, method.post_filter
+        self.data, self.x = load_emission(array, problem, method, prior is not None)
         self.ratio = first_ratio(self.data, self.x)
         self._iteration = iteration.bind(self.data, prior, method.schedule)
 
@@ -135,15 +133,29 @@ class Gem:
         return float(self._likelihood)
 
     def image(self) -> Image:
-        return _above_floor(self.x.peek(), self.data.floor.peek())
+        return self._for_user(self.x.peek(), self.data.floor.peek())
+
+    def accounts(self) -> tuple[float, float]:
+        """The latest step's log-likelihood and the sum of its expected counts, at no cost.
+
+        That sum needs no projection: it is each pixel times its sensitivity, plus the background.
+        """
+        x = self.x.peek().astype(np.float64)
+        sums = (
+            (x * part.b.peek()).sum() + part.background.peek().sum(dtype=np.float64)
+            for part in self.data.subsets
+        )
+        return self._likelihood.peek().item(), float(sum(sums))
 
     def finish(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {"image": _above_floor(self.x.read(), self.data.floor.read())}
+        x = self.x
+        if self._post_filter:
+            x = post_filtered(self._array, self._system, self._post_filter, x)
+        fields: dict[str, Any] = {"image": self._for_user(x.read(), self.data.floor.read())}
         if self.prior:
             fields["colors"] = self.prior.colors.count
             fields["proven_minimal"] = self.prior.colors.proven_minimal
         return fields
 
-
-def _above_floor(x: Image, floor: Image) -> Image:
-    return np.where(x <= 2 * floor, 0, x)
+    def _for_user(self, x: Image, floor: Image) -> Image:
+        return to_user_image(self._system, np.where(x <= 2 * floor, 0, x))

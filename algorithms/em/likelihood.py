@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 import dapsim as dap
 from dapsim.algorithms.method import FLOOR, LEAST_NET, REACH, Method
-from dapsim.algorithms.problem import Floats, ParallelBeam, Problem, System, Views
+from dapsim.algorithms.problem import Floats, Problem, Views
 from dapsim.algorithms.sums import total, wide_sum
 from dapsim.algorithms.systems import (
     LoadedSystem,
     held_shape,
+    image_axes,
     load_system,
-    reusable,
+    to_array_image,
     to_array_order,
 )
-
-Tables = dict[Any, LoadedSystem]  # kept between the slices of a volume, which share a geometry
 
 
 def image_dtype(method: Method) -> dap.DType:
@@ -97,10 +97,12 @@ class Emission:
 
 
 def load_emission(
-    array: dap.Array, problem: Problem, method: Method, fill: bool, tables: Tables | None = None
+    array: dap.Array, problem: Problem, method: Method, fill: bool
 ) -> tuple[Emission, dap.Plane]:
     """The data and the first image. Unless `fill`, pixels that no ray sees start and stay at 0."""
     system, dtype = problem.system, image_dtype(method)
+    shape = tuple(system.image_shape[axis] for axis in image_axes(system))
+    word = dap.dtype(f"float{method.precision}")
 
     def load(data: Floats, views: Views, name: str) -> dap.Plane:
         if not data.shape:
@@ -109,34 +111,27 @@ def load_emission(
         return array.load(held, dtype, name)
 
     def load_counts(views: Views) -> Counts:
-        loaded = _load_system(array, system, method, views, {} if tables is None else tables)
+        plain = load_system(array, system, word, views)
+        loaded = HalfPrecision(plain) if word == dap.float16 else plain
         y = load(problem.counts, views, "counts")
         efficiency = load(problem.efficiency, views, "efficiencies")
         background = load(problem.background, views, "background")
-        return Counts(loaded, *_usable(loaded, system.image_shape, y, efficiency, background))
+        return Counts(loaded, *_usable(loaded, shape, y, efficiency, background))
 
     subsets = [load_counts(views) for views in method.views(system.data_shape[0])]
-    initial = None if method.initial is None else array.load(method.initial, dtype, "first image")
+    initial = None
+    if method.initial is not None:
+        held = to_array_image(system, np.asarray(method.initial))
+        initial = array.load(held, dtype, "first image")
     floor, x = _start([(part.y, part.background, part.b) for part in subsets], initial, fill)
     return Emission(tuple(subsets), floor), x
-
-
-def _load_system(
-    array: dap.Array, system: System, method: Method, views: Views, tables: Tables
-) -> LoadedSystem | HalfPrecision:
-    camera = isinstance(system, ParallelBeam) and (system.geometry, system.blur, system.modality)
-    key = (array, camera, method.precision, views is not None and tuple(views))
-    dtype = dap.dtype(f"float{method.precision}")
-    loaded = load_system(array, system, dtype, views, reuse=tables.get(key))
-    tables[key] = reusable(loaded)
-    return HalfPrecision(loaded) if dtype == dap.float16 else loaded
 
 
 @dap.program
 @dap.section("set-up")
 def _usable(
     system: LoadedSystem | HalfPrecision,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     y: dap.Plane,
     efficiency: dap.Plane,
     background: dap.Plane,

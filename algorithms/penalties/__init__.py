@@ -9,11 +9,13 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from dapsim.algorithms.problem import finite
 from dapsim.errors import InputError
 
 Discrepancy = Callable[..., Any]  # h(x, xi) or h(x, xi, delta), written with NumPy's functions
@@ -21,7 +23,8 @@ Discrepancy = Callable[..., Any]  # h(x, xi) or h(x, xi, delta), written with Nu
 # For the weak membrane and plate, in both solvers. Log-odds past the limit change no energy, and
 # stopping there leaves every pixel tied to its neighbours.
 MAX_LOG_ODDS = 32.0
-PIXEL_STREAM, LINE_STREAM = 0, 1  # of random numbers
+PIXEL_STREAM, LINE_STREAMS = 0, (1, 2)  # of random numbers; each gives two planes
+LEAST_TIE = 2.0**-20  # of an image's largest weight: no site is cut off from all its neighbours
 
 
 def least_squares(x: Any, xi: Any) -> Any:
@@ -64,21 +67,22 @@ def relative_difference(x: Any, xi: Any) -> Any:
 
 class Shift(NamedTuple):
     offset: tuple[int, ...]
-    weight: float
+    weight: Any  # a number, or an image with one for each site
 
 
 @dataclass(frozen=True, eq=False)
 class Penalty:
     """The sum over shifts i and sites k of `weights[i] * h(x[k], x[k + shifts[i]])`, eq. 7.
 
-    The default shifts are one step along each axis. `both_ways` adds each shift's inverse, as
-    eq. 13 does. `permutations` replaces the shifts by arbitrary ones of the flattened image;
-    those can be evaluated and coloured, but a mesh has no wires for them.
+    The default shifts are one step along each axis. A shift's weight is a number, or an image whose
+    value at k weights the term of site k. `both_ways` adds each shift's inverse, as eq. 13 does.
+    `permutations` replaces the shifts by arbitrary ones of the flattened image; those can be
+    evaluated and coloured, but a mesh has no wires for them.
     """
 
     h: Discrepancy
     shifts: Sequence[Sequence[int]] | None = None
-    weights: Sequence[float] | None = None
+    weights: Sequence[ArrayLike] | None = None
     both_ways: bool = False
     permutations: Sequence[Any] | None = None
     name: str = ""
@@ -110,11 +114,53 @@ class Penalty:
             )
         return self.h(x, xi, delta) if self.takes_delta else self.h(x, xi)
 
-    def weights_for(self, count: int) -> tuple[float, ...]:
+    def weights_for(self, count: int, shape: Sequence[int]) -> tuple[Any, ...]:
+        """A number or an image of `shape` for each shift. One slice's image serves every slice."""
         weights = (1.0,) * count if self.weights is None else tuple(self.weights)
         if len(weights) != count:
             raise InputError(f"{len(weights)} weights for {count} shifts: give one for each")
-        return weights
+        for given in map(np.shape, weights):
+            if given not in ((), tuple(shape), tuple(shape[-2:])):
+                raise InputError(
+                    f"an image of the penalty's weights has the shape {given}, but the image has "
+                    f"{tuple(shape)}: give them one shape"
+                )
+        return tuple(np.broadcast_to(w, shape) if np.ndim(w) else w for w in weights)
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether its shifts, or the weights of the default ones, were written for a plane."""
+        if self.shifts is None:
+            return self.permutations is None and len(self.weights or ()) == 2
+        return max(map(len, self.shifts)) < 3
+
+    def across_slices(self) -> Penalty:
+        """This planar penalty with a shift to the next slice, as stiff as its rows and columns."""
+        shifts = [(0, 0, *shift)[-3:] for shift in self.shifts or [(1, 0), (0, 1)]]
+        sizes = map(np.shape, self.weights or [1])
+        weights = self.weights_for(len(shifts), max(sizes, key=len))
+        axial = sum(w * np.dot(s, s) / 2 for s, w in zip(shifts, weights, strict=True))
+        return replace(self, shifts=[(1, 0, 0), *shifts], weights=[axial, *weights])
+
+    def guided(self, anatomy: ArrayLike, step: float) -> Penalty:
+        """This penalty, relaxed between neighbours that differ in an anatomical image.
+
+        Each weight is multiplied by `exp(-(difference / step)^2)`.
+        """
+        image = finite("the anatomical image", anatomy)
+        if not 0 < step < math.inf or image.ndim not in (2, 3) or self.permutations is not None:
+            raise InputError(
+                "a penalty's shifts are guided by a 2-D or 3-D image, and a step above 0"
+            )
+        own = self.across_slices() if image.ndim == 3 and self.is_planar else self
+        shifts = own.shifts or np.eye(image.ndim, dtype=int).tolist()
+        if max(map(len, shifts)) > image.ndim:
+            raise InputError("these shifts cross slices: guide them by a volume, not by one slice")
+        weights = []
+        for shift, weight in zip(shifts, own.weights_for(len(shifts), image.shape), strict=True):
+            other = np.roll(image, np.negative(shift), range(-len(shift), 0))
+            weights.append(weight * (np.exp(-(((image - other) / step) ** 2)) + LEAST_TIE**2))
+        return replace(own, shifts=shifts, weights=weights)
 
 
 class WeightedPenalty(NamedTuple):
@@ -136,19 +182,17 @@ def _checked_offsets(shifts: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], 
     return offsets
 
 
-def _checked_weights(weights: Sequence[float]) -> tuple[float, ...]:
-    try:
-        values = np.array(weights, float)
-    except (TypeError, ValueError):
-        values = None
-    if values is None or values.ndim != 1:
+def _checked_weights(weights: Sequence[ArrayLike]) -> tuple[Any, ...]:
+    listed = np.iterable(weights) and not isinstance(weights, str)
+    values = [finite("a shift's weight", weight) for weight in weights] if listed else []
+    if not values or any(weight.ndim not in (0, 2, 3) for weight in values):
         raise InputError(
-            "a penalty's weights are one number for each shift, such as [1, 0.5]: "
-            "they cannot be arrays that vary from pixel to pixel"
+            "a penalty's weights are a list with a number or an image for each shift, such as "
+            "[1, 0.5] or [down, across]"
         )
-    if not all(0 < weight < math.inf for weight in values):
-        raise InputError(f"each shift's weight must be finite and above 0, not {values.tolist()}")
-    return tuple(values.tolist())
+    if any(weight.min(initial=0) < 0 or not weight.any() for weight in values):
+        raise InputError("each shift's weight must be above 0; an image may be 0 in some places")
+    return tuple(np.maximum(w, LEAST_TIE * w.max()) if w.ndim else float(w) for w in values)
 
 
 PENALTIES = {

@@ -6,6 +6,7 @@ stiffness and P is its neighbours' pull.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from functools import reduce
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.penalties import LINE_STREAM, MAX_LOG_ODDS, PIXEL_STREAM
+from dapsim.algorithms.penalties import LINE_STREAMS, MAX_LOG_ODDS, PIXEL_STREAM
 from dapsim.algorithms.penalties.m_steps import SiteRule, quadratic_update
 from dapsim.algorithms.penalties.metropolis import Metropolis
-from dapsim.algorithms.penalties.neighbors import Colors, load_colors
+from dapsim.algorithms.penalties.neighbors import Colors, load_colors, moved
+from dapsim.algorithms.penalties.stacking import CUBES, Stacking
 from dapsim.algorithms.penalties.weak_terms import Difference, Term, color_terms, terms_of
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.sums import total, weighted, wide_sum
@@ -33,6 +35,7 @@ class Weak:
     weight: dap.Plane
     break_cost: dap.Plane
     seed: dap.Plane
+    stacking: Stacking
 
     @property
     def line_kinds(self) -> int:
@@ -64,10 +67,11 @@ class Weak:
             if draw is None:
                 weights = [self.weight / (1 + each) for each in odds]
             else:
-                words = dap.random.bits(x.shape, self.seed, draw, LINE_STREAM)
+                pairs = (dap.random.bits(x.shape, self.seed, draw, k) for k in LINE_STREAMS)
+                words = itertools.chain.from_iterable(pairs)
                 weights = [
                     dap.where(dap.random.to_uniform(bits, x.dtype) * (1 + each) < 1, self.weight, 0)
-                    for bits, each in zip(words, odds, strict=False)
+                    for each, bits in zip(odds, words, strict=False)
                 ]
             springs = self._springs(weights)
             stiffness = total(self._spread(d, weight, power=2) for d, weight in springs)
@@ -84,7 +88,8 @@ class Weak:
     def read_lines(self, x: dap.Plane, beta: float) -> tuple[Image, float]:
         """The line variables' means, and the penalty with the broken parabola."""
         lines, penalty = self._lines(x, beta)
-        return np.array([kind.read() for kind in lines]), float(penalty)
+        kinds = [self.stacking.user_image(kind.read()) for kind in lines]
+        return np.stack(kinds, axis=-3), float(penalty)
 
     @dap.program
     @dap.section("line variables")
@@ -114,16 +119,14 @@ class Weak:
         ]
 
     def _apply(self, difference: Difference, x: dap.Plane) -> dap.Plane:
-        return _combine((k, self._at(x, row, col)) for (row, col), k in difference.taps)
+        return _combine((k, moved(x, offset, self.periodic)) for offset, k in difference.taps)
 
     def _spread(self, difference: Difference, plane: dap.Plane, power: int = 1) -> dap.Plane:
         """The transpose of `_apply`, with the coefficients raised to `power`."""
         return _combine(
-            (k**power, self._at(plane, -row, -col)) for (row, col), k in difference.taps
+            (k**power, moved(plane, [-step for step in offset], self.periodic))
+            for offset, k in difference.taps
         )
-
-    def _at(self, plane: dap.Plane, row: int, col: int) -> dap.Plane:
-        return plane.neighbor(row, col, edges="cyclic" if self.periodic else "planar")
 
     def _where_present(self, differences: Sequence[Difference], plane: dap.Plane) -> dap.Plane:
         """0 at the sites where each of these differences reaches past a free boundary."""
@@ -159,7 +162,7 @@ def _decay(t: dap.Plane) -> dap.Plane:
 
 def load_weak(
     array: dap.Array,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     dtype: dap.DType,
     *,
     model: str,
@@ -167,12 +170,14 @@ def load_weak(
     weight: float,
     break_cost: float,
     seed: int,
+    stacking: Stacking = CUBES,
 ) -> Weak:
     return Weak(
-        terms_of(model, shape, periodic),
+        terms_of(model, shape, periodic, stacking),
         periodic,
-        load_colors(array, color_terms(model, shape, periodic)),
+        load_colors(array, color_terms(model, shape, periodic), stacking=stacking),
         array.load(weight, dtype, "weight"),
         array.load(break_cost, dtype, "break cost"),
         array.load(seed % 2**32, dap.uint32, "seed"),
+        stacking,
     )

@@ -24,7 +24,8 @@ from dapsim.algorithms.penalties.neighbors import (
     load_colors,
     shifts_on,
 )
-from dapsim.algorithms.sums import total, weighted
+from dapsim.algorithms.penalties.stacking import CUBES, Stacking
+from dapsim.algorithms.sums import total
 
 SiteRule = Callable[[dap.Plane, dap.Plane, dap.Plane], dap.Plane]  # (x, c, b) -> each best x
 
@@ -85,7 +86,7 @@ class Roughness:
                 terms.append(slope_of(terms[-1]))
             for parts, order in zip(sums, orders, strict=True):
                 part = self.neighbors.where(link, _plane(terms[order], x), 0)
-                parts.append(weighted(link.weight, part))
+                parts.append(self.neighbors.weighted(link, part))
         return [total(parts) for parts in sums]
 
     def maximize(self, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
@@ -205,22 +206,30 @@ _CLOSED_FORMS: dict[tuple[Any, bool], type[Roughness]] = {
 
 def load_roughness(
     array: dap.Array,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     term: penalties.WeightedPenalty,
     dtype: dap.DType,
     valid: NDArray[np.bool_] | None = None,
+    stacking: Stacking = CUBES,
 ) -> Roughness:
-    """Sites outside `valid` drop out of the penalty."""
+    """For a user's image of `shape`. Sites outside `valid` drop out of the penalty."""
+
+    def held(shift: penalties.Shift) -> penalties.Shift:
+        if np.ndim(weight := shift.weight):
+            weight = array.load(stacking.held_image(weight), dtype, "shift weights")
+        return penalties.Shift(stacking.held(shift.offset), weight)
+
     penalty = term.penalty
-    shifts = shifts_on(penalty, shape, term.periodic)
-    mask = None if valid is None else array.load(valid, name="valid pixels")
-    neighbors = Neighbors(shifts, term.periodic, mask)
+    shifts = shifts_on(penalty, shape, term.periodic, stacking.spacing)
+    coloring = color_shifts(shape, tuple(shift.offset for shift in shifts), term.periodic)
+    mask = None if valid is None else array.load(stacking.held_image(valid), name="valid pixels")
+    neighbors = Neighbors(tuple(map(held, shifts)), term.periodic, mask)
     weight = array.load(term.weight, dtype, "weight")
     return _CLOSED_FORMS.get((penalty.h, penalty.both_ways), Roughness)(
         neighbors,
-        load_colors(array, color_shifts(shape, shifts, term.periodic), valid),
+        load_colors(array, coloring, valid, stacking),
         weight,
-        _stiffness(neighbors, weight, shape),
+        _stiffness(neighbors, weight, stacking.held(shape)),
         array.load(term.delta, dtype, "delta") if penalty.takes_delta and term.delta else None,
         penalty.h,
         penalty.both_ways,
@@ -229,7 +238,7 @@ def load_roughness(
 
 
 @dap.program
-def _stiffness(neighbors: Neighbors, weight: dap.Plane, shape: tuple[int, int]) -> dap.Plane:
+def _stiffness(neighbors: Neighbors, weight: dap.Plane, shape: tuple[int, ...]) -> dap.Plane:
     with dap.section("set-up"):
         # Never quite 0, so that a site with no neighbours gets its unpenalized update.
         count = neighbors.sum(dap.full(shape, 1, weight.dtype))

@@ -18,10 +18,14 @@ class ConstrainedGem(Gem):
     """A constrained estimate in progress, from a start that is feasible."""
 
     def __init__(
-        self, problem: Problem, constraints: Constraints, method: Method, mixing: bool
+        self,
+        problem: Problem,
+        constraints: Constraints,
+        method: Method,
+        mixing: bool,
+        prior: Roughness | None,
     ) -> None:
-        shape = problem.system.image_shape
-        self._roughness = prior = Roughness(shape, method) if method.weight else None
+        self._roughness = prior
         super().__init__(problem, method, prior)
         self.x = np.asarray(method.initial)
         self.floor, self.mean = FLOOR * self.x.mean(), self.subsets[0].mean(self.x)

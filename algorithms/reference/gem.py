@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from dapsim.algorithms.coloring import Coloring
-from dapsim.algorithms.method import FLOOR, LEAST_NET, REACH, Method
-from dapsim.algorithms.problem import Floats, Problem, Views
+from dapsim.algorithms.method import FILTER_REACH, FLOOR, LEAST_NET, REACH, Method
+from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem, Views
 from dapsim.algorithms.reference.roughness import SiteRule
 from dapsim.algorithms.reference.systems import operator
 
@@ -62,6 +62,7 @@ class Gem:
 
     def __init__(self, problem: Problem, method: Method, prior: Prior | None) -> None:
         self.prior, self.schedule = prior, method.schedule
+        self._system, self._post_filter = problem.system, method.post_filter
         self.subsets = [Counts(problem, views) for views in method.views(len(problem.counts))]
         b = np.sum([counts.b for counts in self.subsets], axis=0)
         detected = sum(counts.y.sum() for counts in self.subsets)
@@ -99,9 +100,29 @@ class Gem:
     def image(self) -> Floats:
         return np.where(self.x <= 2 * self.floor, 0, self.x)
 
+    def accounts(self) -> tuple[float, float]:
+        """The latest step's log-likelihood, and the sum of its expected counts."""
+        sums = ((self.x * part.b).sum() + part.background.sum() for part in self.subsets)
+        return self._likelihood, float(sum(sums))
+
     def finish(self) -> dict[str, Any]:
         fields: dict[str, Any] = {"image": self.image()}
+        if self._post_filter and isinstance(self._system, ParallelBeam):
+            fields["image"] = _filtered(self.image(), self._system.geometry, self._post_filter)
         if self.prior:
             fields["colors"] = self.prior.coloring.count
             fields["proven_minimal"] = self.prior.coloring.proven_minimal
         return fields
+
+
+def _filtered(image: Floats, geometry: Geometry, fwhm: float) -> Floats:
+    """A Gaussian along each axis. What would leave the image stays where it was."""
+    pixel = geometry.millimeters
+    for axis, side in enumerate((geometry.slice_spacing or pixel, pixel, pixel)[-image.ndim :]):
+        sigma = fwhm / side / np.sqrt(8 * np.log(2))
+        blurred, inside = (
+            ndimage.gaussian_filter1d(values, sigma, axis, mode="constant", truncate=FILTER_REACH)
+            for values in (image, np.ones_like(image))
+        )
+        image = blurred + (1 - inside) * image
+    return image

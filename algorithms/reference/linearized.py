@@ -26,7 +26,9 @@ def hessian(prior: Roughness, x: Floats) -> sparse.csr_array:
     return sparse.csr_array((entries, tuple(places)), shape=(x.size, x.size))
 
 
-def convergence_factor(problem: Problem, method: Method, limit: Floats) -> float:
+def convergence_factor(
+    problem: Problem, method: Method, prior: Roughness | None, limit: Floats
+) -> float:
     """The spectral radius of eq. 32 at GEM's limit.
 
     An iteration solves G(x, x') = 0 for the new image x, given the old x'. Here G is the paper's
@@ -44,8 +46,8 @@ def convergence_factor(problem: Problem, method: Method, limit: Floats) -> float
     # The derivatives of G through the E-step, through a site's neighbours, and through the site.
     e_step = np.diag(counts.system.back(counts.efficiency * ratio).ravel()) - x[:, None] * fisher
     neighbors, own, colors = np.zeros_like(fisher), -b, np.zeros(x.size, int)
-    if method.weight:
-        prior, positive = Roughness(shape, method), np.maximum(x, DIFFERENCE**2 * x.mean())
+    if prior:
+        positive = np.maximum(x, DIFFERENCE**2 * x.mean())
         neighbors = -prior.weight * positive[:, None] * hessian(prior, positive).toarray()
         own = own - prior.weight * prior.gradient(positive) + neighbors.diagonal()
         np.fill_diagonal(neighbors, 0)

@@ -11,9 +11,9 @@ KEPT_BITS = {24: 15, 32: 23, 64: 32}  # of a word, in a real of each precision
 
 
 def uniforms(
-    shape: tuple[int, int], seed: int, counter: int, stream: int, precision: int
+    shape: tuple[int, ...], seed: int, counter: int, stream: int, precision: int
 ) -> Floats:
-    """Two planes of Threefry-2x32-20, as reals between 0 and 1."""
+    """Two images of Threefry-2x32-20, as reals between 0 and 1."""
     keys = np.array([seed % 2**32, stream, seed % 2**32 ^ stream ^ 0x1BD11BDA], np.uint32)
     words = np.array([np.arange(np.prod(shape)), np.full(np.prod(shape), counter)], np.uint32)
     words += keys[:2, None]

@@ -30,16 +30,19 @@ ROUNDING = 2.0**-40  # relative, of a site's objective after that many
 class Roughness:
     """The method's penalty: the sum over edges e of `weights[e] * h(x[first[e]], x[second[e]])`."""
 
-    def __init__(self, shape: tuple[int, ...], method: Method, valid: Mask | None = None) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], method: Method, valid: Mask | None = None, spacing: float = 1
+    ) -> None:
+        """`spacing` is the distance between a volume's slices, in pixels."""
         assert method.roughness
         self.penalty, self.method, self.shape = method.roughness, method, shape
-        pairs = list(_pairs(self.penalty, shape, method.periodic))
+        pairs = list(_pairs(self.penalty, shape, method.periodic, spacing))
         if self.penalty.both_ways:
             pairs += [(second, first, weight) for first, second, weight in pairs]
         none = np.empty(0, np.intp)
         first = np.concatenate([none, *(first for first, _, _ in pairs)])
         second = np.concatenate([none, *(second for _, second, _ in pairs)])
-        weights = np.repeat([weight for _, _, weight in pairs], [len(k) for k, _, _ in pairs])
+        weights = np.concatenate([np.empty(0), *(weights for _, _, weights in pairs)])
         kept = slice(None) if valid is None else valid.flat[first] & valid.flat[second]
         self.first, self.second, self.weights = first[kept], second[kept], weights[kept]
         self.size = int(np.prod(shape))
@@ -121,25 +124,27 @@ class Roughness:
 
 
 def _pairs(
-    penalty: Penalty, shape: tuple[int, ...], periodic: bool
-) -> Iterator[tuple[Indices, Indices, float]]:
-    """For each shift: sites, where it takes them, and its weight."""
+    penalty: Penalty, shape: tuple[int, ...], periodic: bool, spacing: float
+) -> Iterator[tuple[Indices, Indices, Floats]]:
+    """For each shift: sites, where it takes them, and the weights of those edges."""
     sites = np.arange(np.prod(shape))
     if penalty.permutations is not None:
-        weights = penalty.weights_for(len(penalty.permutations))
+        weights = penalty.weights_for(len(penalty.permutations), shape)
         for permutation, weight in zip(penalty.permutations, weights, strict=True):
             if not np.array_equal(np.sort(np.ravel(permutation)), sites):
                 raise InputError(f"a permutation must list each of 0 to {sites[-1]} exactly once")
-            yield sites, np.ravel(permutation).astype(np.intp), weight
+            yield sites, np.ravel(permutation).astype(np.intp), np.full(shape, weight).ravel()
         return
     places, sides = np.array(np.unravel_index(sites, shape)), np.array(shape)[:, None]
     offsets = _offsets(penalty, shape)
-    for offset, weight in zip(offsets, penalty.weights_for(len(offsets)), strict=True):
+    sides_in_pixels = [spacing, 1, 1] if len(shape) == 3 else 1
+    for offset, weight in zip(offsets, penalty.weights_for(len(offsets), shape), strict=True):
         moved = places + np.array(offset)[:, None]
         inside = periodic | ((moved >= 0) & (moved < sides)).all(axis=0)
         others = np.ravel_multi_index(tuple(moved), shape, "wrap")
         joined = inside & (others != sites)  # round a torus, a shift may lead back to its site
-        yield sites[joined], others[joined], weight
+        stretch = np.linalg.norm(np.multiply(offset, sides_in_pixels)) / np.linalg.norm(offset)
+        yield sites[joined], others[joined], np.full(shape, weight / stretch**2).ravel()[joined]
 
 
 def _offsets(penalty: Penalty, shape: tuple[int, ...]) -> list[list[int]]:

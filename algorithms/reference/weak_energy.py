@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from functools import reduce
+
 import numpy as np
 from scipy import sparse, special
 
 from dapsim.algorithms.coloring import color_lattice
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.penalties import LINE_STREAM, MAX_LOG_ODDS, PIXEL_STREAM
+from dapsim.algorithms.penalties import LINE_STREAMS, MAX_LOG_ODDS, PIXEL_STREAM
+from dapsim.algorithms.penalties.stacking import CUBES, Stacking
 from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.reference.random import uniforms
 from dapsim.algorithms.reference.roughness import Mask, SiteRule, positive_root
 
-Term = list[tuple[int, sparse.csr_array]]  # differences, each with the factor of its square
+Term = list[tuple[float, sparse.csr_array]]  # differences, each with the factor of its square
 
 
 class Weak:
     """The terms are `d = gather @ (differences @ x) ** 2`, one for each line variable."""
 
-    def __init__(self, shape: tuple[int, int], method: Method) -> None:
+    def __init__(self, shape: tuple[int, ...], method: Method, stacking: Stacking = CUBES) -> None:
         assert method.weight and method.break_cost
-        self.shape, self.method = shape, method
+        self.shape, self.method, self.stacking = shape, method, stacking
         self.weight, self.break_cost = method.weight, method.break_cost
-        terms, neighbors = _model(method, shape)
+        terms, neighbors = _model(method, shape, stacking.spacing)
         self.coloring = color_lattice(shape, neighbors, method.periodic)
         self.line_kinds = len(terms)
         self.differences = sparse.vstack([rows for term in terms for _, rows in term], "csr")
-        sites = sparse.eye_array(shape[0] * shape[1])
+        sites = sparse.eye_array(math.prod(shape))
         gathers = [sparse.hstack([times * sites for times, _ in term]) for term in terms]
         self.gather = sparse.block_diag(gathers, "csr")
         self.present = method.periodic | (self.gather @ abs(self.differences).sum(axis=1) > 0)
@@ -47,12 +52,14 @@ class Weak:
 
     def read_lines(self, x: Floats, beta: float) -> tuple[Floats, float]:
         lines = self.present * special.expit(self.log_odds(x, beta))
-        return lines.reshape(-1, *self.shape), np.minimum(self.strain(x), self.break_cost).sum()
+        kinds = np.moveaxis(lines.reshape(-1, *self.shape), 0, -3)
+        return kinds, np.minimum(self.strain(x), self.break_cost).sum()
 
     def rule(self, x: Floats, beta: float, draw: int | None = None) -> SiteRule:
         whole = special.expit(-self.log_odds(x, beta))
         if draw is not None:
-            whole = np.heaviside(whole - self._uniforms(draw, LINE_STREAM).flat[: whole.size], 0)
+            drawn = np.ravel([self._uniforms(draw, stream) for stream in LINE_STREAMS])
+            whole = np.heaviside(whole - drawn[: whole.size], 0)
             chances = self._uniforms(draw, PIXEL_STREAM)
         springs = self.gather.T @ (self.weight * whole)
         stiffness = np.asarray(self.squares.T @ springs).reshape(self.shape)
@@ -68,20 +75,28 @@ class Weak:
         return update
 
     def _uniforms(self, draw: int, stream: int) -> Floats:
-        return uniforms(self.shape, self.method.seed, draw, stream, max(self.method.precision, 24))
+        """The array numbers its sites in the order in which it holds them."""
+        held, bits = self.stacking.held(self.shape), max(self.method.precision, 24)
+        pair = uniforms(held, self.method.seed, draw, stream, bits)
+        return np.array([self.stacking.user_image(each) for each in pair])
 
 
-def _model(method: Method, shape: tuple[int, int]) -> tuple[list[Term], list[tuple[int, int]]]:
+def _model(
+    method: Method, shape: tuple[int, ...], spacing: float
+) -> tuple[list[Term], list[tuple[int, ...]]]:
     """Lee's eq. 4 or 5: a term for each kind of line, and the offsets of a pixel's neighbours."""
+    axes = [1, 2, 0] if len(shape) == 3 else [0, 1]
 
-    def derivative(down: int, across: int) -> sparse.csr_array:
-        rows = _difference(down, shape[0], method.periodic)
-        return sparse.kron(rows, _difference(across, shape[1], method.periodic), "csr")
+    def derivative(*along: int) -> tuple[float, sparse.csr_array]:
+        factors = [_difference(along.count(k), n, method.periodic) for k, n in enumerate(shape)]
+        per_pixel = spacing ** (-2 * along.count(0)) if len(shape) == 3 else 1
+        return len(set(along)) * per_pixel, reduce(lambda a, b: sparse.kron(a, b, "csr"), factors)
 
-    if method.penalty == "weak-membrane":
-        return [[(1, derivative(1, 0))], [(1, derivative(0, 1))]], [(1, 0), (0, 1)]
-    plate = [(1, derivative(2, 0)), (2, derivative(1, 1)), (1, derivative(0, 2))]
-    return [plate], [(1, 0), (0, 1), (1, 1), (1, -1), (2, 0), (0, 2)]
+    order = 1 if method.penalty == "weak-membrane" else 2
+    around = itertools.product(range(-order, order + 1), repeat=len(shape))
+    neighbors = [offset for offset in around if 0 < sum(map(abs, offset)) <= order]
+    derivatives = [derivative(*k) for k in itertools.combinations_with_replacement(axes, order)]
+    return [[each] for each in derivatives] if order == 1 else [derivatives], neighbors
 
 
 def _difference(order: int, length: int, periodic: bool) -> sparse.csr_array:

@@ -84,7 +84,7 @@ def run(settings: Settings) -> Outcome:
     stops = set(np.geomspace(min(3, last), last, EARLY_STOPS).round().astype(int).tolist())
     moments: dict[Case, Moments] = defaultdict(lambda: Moments(truth.shape))
     array = settings.array()  # one for all, so that each program is prepared once
-    solve = partial(reconstruct, array=array, solver=settings.solver, tables={})
+    solve = partial(reconstruct, array=array, solver=settings.solver)
 
     def stop_early(step: Step) -> None:
         if step.iteration in stops:

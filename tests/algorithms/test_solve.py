@@ -16,7 +16,7 @@ from dapsim.algorithms import (
     solve,
     with_defaults,
 )
-from dapsim.algorithms.em.default_weight import dispersion
+from dapsim.algorithms.em.weight.survey import dispersion
 from dapsim.algorithms.solve import relative_error
 
 PROBLEM, TRUTH = scan()

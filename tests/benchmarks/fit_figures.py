@@ -16,7 +16,7 @@ from random_scans import Body, photograph
 from scipy import ndimage
 
 from dapsim.algorithms import Geometry, ParallelBeam
-from dapsim.algorithms.em.diagnosis import diagnose
+from dapsim.algorithms.em.diagnosis import diagnose_slices
 
 
 def troubles(rng, mean):
@@ -48,7 +48,7 @@ def judged(counts, body, pet, mapped, **geometry):
     layout = Geometry(len(body.mu), views, bins, pixel_size=body.pixel_size, **geometry)
     camera = ParallelBeam(layout, modality="pet" if pet else "spect")
     maps = body.mu[None] if mapped else None
-    return diagnose(camera, counts[:, None], np.array(0.0), np.array(1.0), maps)
+    return diagnose_slices(camera, counts[:, None], np.array(0.0), np.array(1.0), maps)
 
 
 def main(seed=2000, scans=100):

@@ -18,7 +18,7 @@ from dapsim.algorithms import (
     with_defaults,
 )
 from dapsim.algorithms.em.background import smooth_background, with_smooth_background
-from dapsim.algorithms.em.default_weight import dispersion
+from dapsim.algorithms.em.weight.survey import dispersion
 from dapsim.scenarios import phantoms
 
 SCAN = Scan(phantoms.brain(48), 1e5)

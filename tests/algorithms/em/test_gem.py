@@ -191,11 +191,3 @@ def test_an_iteration_projects_once_each_way_or_once_for_each_colour():
 
     assert np.array_equal(cost(penalty="good"), cost(penalty="none"))
     assert np.array_equal(cost(penalty="good", schedule="per-color"), 2 * cost(penalty="none"))
-
-
-def test_slices_share_their_tables():
-    array, tables, method = dap.Array(), {}, Method("none", iterations=2)
-    first, second = (reconstruct(PROBLEM, method, array=array, tables=tables) for _ in range(2))
-    assert np.array_equal(first.image, second.image)
-    assert second.ledger.bytes_loaded < first.ledger.bytes_loaded
-    assert first.ledger.cycles + second.ledger.cycles == array.ledger.cycles

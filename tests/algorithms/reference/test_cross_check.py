@@ -60,5 +60,6 @@ def test_a_wrong_stencil_of_the_weak_plate_is_reported(monkeypatch):
     problem = Problem(Identity((4, 5)), np.random.default_rng(0).poisson(9, (4, 5)))
     method = Method("weak-plate", 0.1, break_cost=100, iterations=3)
     assert reconstruct(problem, method, array=oracle_array(), check=True).check_error < 1e-4
-    monkeypatch.setitem(weak_terms.MODELS, "weak-plate", ((weak_terms.F_VV, weak_terms.F_HH),))
+    model = weak_terms._model
+    monkeypatch.setattr(weak_terms, "_model", lambda *args: [model(*args)[0][::2]])
     assert reconstruct(problem, method, array=oracle_array(), check=True).check_error > 0.01

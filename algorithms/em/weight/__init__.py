@@ -1,0 +1,1 @@
+"""Chooses the default weight from the counts, with no reconstruction."""
