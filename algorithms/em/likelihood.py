@@ -15,7 +15,7 @@ from dapsim.algorithms.systems import (
     LoadedSystem,
     held_shape,
     image_axes,
-    load_system,
+    load_subsets,
     to_array_image,
     to_array_order,
 )
@@ -110,15 +110,15 @@ def load_emission(
         held = dap.Lazy(held_shape(system, views), lambda: to_array_order(system, data, views))
         return array.load(held, dtype, name)
 
-    def load_counts(views: Views) -> Counts:
-        plain = load_system(array, system, word, views)
+    def load_counts(plain: LoadedSystem, views: Views) -> Counts:
         loaded = HalfPrecision(plain) if word == dap.float16 else plain
         y = load(problem.counts, views, "counts")
         efficiency = load(problem.efficiency, views, "efficiencies")
         background = load(problem.background, views, "background")
         return Counts(loaded, *_usable(loaded, shape, y, efficiency, background))
 
-    subsets = [load_counts(views) for views in method.views(system.data_shape[0])]
+    chosen = method.views(system.data_shape[0])
+    subsets = list(map(load_counts, load_subsets(array, system, word, chosen), chosen))
     initial = None
     if method.initial is not None:
         held = to_array_image(system, np.asarray(method.initial))
