@@ -235,8 +235,10 @@ class Expressions:
             offset = str(steps) if near else self._source.number("offset", steps)
         else:
             route = op.args[1].type.dtype
-            is_route = isinstance(route, RouteType)
-            axis, cyclic = (route.axis, route.cyclic) if is_route else (*op.attr.options, True)
+            if isinstance(route, RouteType):
+                axis, cyclic = route.axis, route.cyclic
+            else:
+                (axis,), cyclic = op.attr.options, True
             offset = self._distance(self.term(op.args[1], position).name)
         length = value.type.lengths[axis]
         old = position[axis]

@@ -30,7 +30,8 @@ def rewritten(graph: Graph) -> Graph:
 
 
 def _block(block: B, graph: Graph) -> B:
-    ops, live = [], set(block.results)
+    ops: list[Op] = []
+    live = set(block.results)
     for op in reversed([*_with_shortcuts(block.ops, graph)]):
         if op.name in ("activity", "argument", "loop") or live.intersection(op.results):
             parts = [replace(op, body=_block(op.body, graph))] if op.body else _parts(op)
@@ -40,7 +41,6 @@ def _block(block: B, graph: Graph) -> B:
 
 
 def _with_shortcuts(ops: tuple[Op, ...], graph: Graph) -> Iterator[Op]:
-    """The operations that a shortcut covers are left with no result that anything reads."""
     at = 0
     while at < len(ops):
         op, at = ops[at], at + 1

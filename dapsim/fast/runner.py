@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import atexit
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import numba
@@ -44,7 +44,7 @@ from dapsim.fast.layout import LINE, Buffer
 ) = range(14)
 WORK, WIDTH = 7, 8
 
-Hosts = dict[int, Callable[[], None]]  # what to call at each HOST row
+Hosts = Mapping[int, Callable[[], None]]  # what to call at each HOST row
 
 _EMPTY, _POSTED, _TAKEN = range(3)
 _STATE, _PLAN, _ROW, _SLOTS = range(4)  # the words of a mailbox

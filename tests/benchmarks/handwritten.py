@@ -1,4 +1,4 @@
-"""Life and the Poisson solver as a numba programmer would write them, and Poisson in NumPy."""
+"""Life, Poisson and the 3-D heat equation as a numba programmer would write them, and in NumPy."""
 
 import numba
 import numpy as np
@@ -27,10 +27,27 @@ def _relax_rows(u, source, color, relaxation, changes):
         changes[r] = largest
 
 
+def _heat_planes(old, new, rate):
+    depth, rows, cols = old.shape
+    six = np.float32(6)
+    for d in numba.prange(depth):
+        for r in range(rows):
+            mid, out = old[d, r], new[d, r]
+            up, down = old[d, r - 1], old[d, r + 1 if r + 1 < rows else 0]
+            front, back = old[np.int64(d) - 1, r], old[(np.int64(d) + 1) % depth, r]
+            for k in range(cols - 2):  # from zero, so that numba sees no negative index
+                c = k + 1
+                around = up[c] + down[c] + mid[k + 2] + mid[k] + front[c] + back[c]
+                out[c] = mid[c] + rate * (around - six * mid[c])
+            for c, east in (0, 1), (cols - 1, 0):
+                around = up[c] + down[c] + mid[east] + mid[c - 1] + front[c] + back[c]
+                out[c] = mid[c] + rate * (around - six * mid[c])
+
+
 def programs(parallel):
-    """`life` and `poisson`, with the tutorial's arguments."""
+    """`life` and `poisson`, with the tutorial's arguments, and `heat`."""
     compile = numba.njit(parallel=parallel, error_model="numpy")
-    generation, relax = compile(_life_rows), compile(_relax_rows)
+    generation, relax, diffuse = map(compile, (_life_rows, _relax_rows, _heat_planes))
 
     @numba.njit
     def life(cells, generations):
@@ -58,7 +75,22 @@ def programs(parallel):
                 break
         return u[1:-1, 1:-1]
 
-    return life, poisson
+    @numba.njit
+    def heat(start, rate, steps):
+        old, new = start.copy(), np.empty_like(start)
+        for _ in range(steps):
+            diffuse(old, new, np.float32(rate))
+            old, new = new, old
+        return old
+
+    return life, poisson, heat
+
+
+def numpy_heat(u, rate, steps):
+    for _ in range(steps):
+        around = sum(np.roll(u, step, axis) for axis in range(3) for step in (-1, 1))
+        u = u + rate * (around - 6 * u)
+    return u
 
 
 def numpy_poisson(source, relaxation, tolerance, most_sweeps):

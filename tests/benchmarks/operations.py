@@ -4,6 +4,7 @@ Every figure is CPU time on one thread, so other work on the machine disturbs it
 """
 
 import gc
+import itertools
 import operator
 import os
 import resource
@@ -19,10 +20,11 @@ from clock import scan, show
 import dapsim as dap
 from dapsim.algorithms import Method, reconstruct
 
-SHAPE = (512, 512)
+SHAPE, STACK = (512, 512), (64, 64, 64)
 TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 BITS, WHOLE, REAL, NUMBER = "biu", "iu", "f", "iuf"
-REDUCTIONS = {"sum": "b" + NUMBER, "max": NUMBER, "min": NUMBER, "any": "b", "all": "b"}
+REDUCTIONS = {"sum": "b" + NUMBER, "cumsum": "b" + NUMBER, "max": NUMBER, "min": NUMBER}
+REDUCTIONS |= {"any": "b", "all": "b"}
 
 
 def same(kinds, function):
@@ -52,18 +54,37 @@ OPERATIONS = {
     "exp": (REAL, lambda a, b: dap.exp(-a / 2), lambda a, b: np.exp(-a / 2)),
     "to float32": method("b" + NUMBER, "astype", "float32"),
     "to int32": method("b" + NUMBER, "astype", "int32"),
-    "transpose": ("b" + NUMBER, lambda a, b: a.T, lambda a, b: a.T.copy()),
-    "roll": (
-        "b" + NUMBER,
-        lambda a, b: a.neighbor(1, 1, edges="cyclic"),
-        lambda a, b: np.roll(a, (-1, -1), (0, 1)),
-    ),
-    **{
-        f"{name}({'' if axis is None else axis})": method(kinds, name, axis)
-        for name, kinds in REDUCTIONS.items()
-        for axis in (None, 0, 1)
-    },
 }
+
+
+def rearranging(function):
+    """NumPy only makes a view, so it is timed with the copy that a new plane is."""
+    return "b" + NUMBER, lambda a, b: function(a), lambda a, b: function(a).copy()
+
+
+def along_axes(ndim):
+    """The operations that have a direction, for a plane or a stack."""
+    found = {
+        "roll": (
+            "b" + NUMBER,
+            lambda a, b: a.neighbor(1, 1, depth=ndim - 2, edges="cyclic"),
+            lambda a, b: np.roll(a, -1, (*range(ndim),)),
+        ),
+        "reshape": rearranging(lambda a: a.reshape(-1, a.shape[-1] // 2)),
+        "ravel": rearranging(lambda a: a.ravel()),
+    }
+    for order in [*itertools.permutations(range(ndim))][1:]:
+        found[f"transpose{order}"] = rearranging(lambda a, order=order: a.transpose(order))
+    parts = {"1:-1": slice(1, -1), **{f"::{k}": slice(None, None, k) for k in (2, 3, -1)}}
+    for axis in range(ndim):
+        for name, part in parts.items():
+            key = (slice(None),) * axis + (part,)
+            found[f"[{':, ' * axis}{name}]"] = rearranging(operator.itemgetter(key))
+        found[f"repeat(2, {axis})"] = method("b" + NUMBER, "repeat", 2, axis)
+    for name, kinds in REDUCTIONS.items():
+        for axis in (None, *range(ndim)):
+            found[f"{name}({'' if axis is None else axis})"] = method(kinds, name, axis)
+    return found
 
 
 def cpu_times(*calls, number=5):
@@ -72,7 +93,7 @@ def cpu_times(*calls, number=5):
     return np.min([[timer.timeit(number) for timer in timers] for _ in range(8)], 0) / number
 
 
-def operations():
+def operations(shape=SHAPE, chosen=lambda name: True):
     def times(ours, numpys, decided_last, dtype, shape):
         data = np.random.default_rng(0).random((2, *shape))
         data = data < 0.5 if dtype.kind == "b" else (1 + 99 * data).astype(dtype)
@@ -85,15 +106,20 @@ def operations():
         return cpu_times(*calls)
 
     rows = []
-    for name, (kinds, *functions) in OPERATIONS.items():
+    for name, (kinds, *functions) in (OPERATIONS | along_axes(len(shape))).items():
+        if not chosen(name):
+            continue
         rows.append(row := {"": name} | dict.fromkeys(TYPES, ""))
         search = name[:3] if name[:3] in ("any", "all") else None
         for dtype in map(np.dtype, TYPES):
             if dtype.kind in kinds:
-                ours, numpys = times(*functions, search, dtype, SHAPE)
-                fixed = np.subtract(*times(*functions, search, dtype, (2, 2)))
-                row[dtype.name] = f"{ours / numpys:.2f} ({(ours - fixed) / numpys:.2f})"
-    show(f"Multiples of NumPy's time at {SHAPE} (and less the calls' difference at 2x2)", rows)
+                ours, numpys = times(*functions, search, dtype, shape)
+                row[dtype.name] = f"{ours / numpys:.2f} ({1e6 * ours:.1f})"
+    show(f"Multiples of NumPy's time at {shape} (and dapsim's microseconds)", rows)
+
+
+def stacks():
+    operations(STACK)
 
 
 def precisions():
@@ -159,7 +185,7 @@ def memory(programs=1000):
     print(f"\n{programs} distinct programs add {grown * 1024 / 1e6:.0f} MB to the peak memory")
 
 
-PARTS = {part.__name__: part for part in (memory, operations, precisions, compiling)}
+PARTS = {part.__name__: part for part in (memory, operations, stacks, precisions, compiling)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

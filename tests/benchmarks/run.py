@@ -105,17 +105,28 @@ def bits():
     show("The bit engine: seconds for 10 divergence iterations and their set-up", rows)
 
 
+@dap.program(edges="cyclic")
+def heat(start, rate, steps):
+    u = dap.variable(start)
+    for _ in dap.loop(steps):
+        in_depth = u.neighbor(depth=-1) + u.neighbor(depth=1)
+        u += rate * (u.north + u.south + u.east + u.west + in_depth - 6 * u)
+    return u
+
+
 def examples():
     with contextlib.redirect_stdout(io.StringIO()):
-        tutorial = run_page(ROOT / "docs" / "tutorial.md")
+        tutorial = run_page(ROOT / "docs" / "tutorial.md") | {"heat": heat}
     rng, rows = np.random.default_rng(0), []
     soup, source = rng.random((512, 512)) < 0.3, rng.random((512, 512), np.float32)
     jobs = {
         "life": (soup, (1000,), tutorial["numpy_life"]),
         "poisson": (source, (1.9, 0.0, 200), handwritten.numpy_poisson),
+        "heat": (rng.random((128,) * 3, np.float32), (0.1, 100), handwritten.numpy_heat),
     }
     for threads in (1, 2):
-        array, written = dap.Array(threads=threads), handwritten.programs(parallel=threads > 1)
+        array = dap.Array(MACHINE, threads=threads)
+        written = handwritten.programs(parallel=threads > 1)
         for (name, (data, args, plain)), by_hand in zip(jobs.items(), written, strict=True):
 
             def ours(data, *args, program=tutorial[name], array=array):
@@ -126,7 +137,7 @@ def examples():
                 np.testing.assert_allclose(side(data, *args), ours(data, *args), 1e-3)
             times = {k: 1e6 * best(partial(f, data, *args)) / args[-1] for k, f in sides.items()}
             rows.append({"": name, "threads": threads} | times)
-    show("Microseconds a step at 512x512", rows)
+    show("Microseconds a step at 512x512, or for heat at 128x128x128", rows)
 
     array = dap.Array()
 
