@@ -28,7 +28,7 @@ from typing import Any, Literal, NamedTuple
 
 from dapsim.dtypes import DType, RouteType, boolean, int32, int64, uint32
 from dapsim.fast import layout
-from dapsim.fast.fusion import WEST, Kernel
+from dapsim.fast.fusion import WEST, WRITTEN, Kernel
 from dapsim.fast.source import Level, Source, Span
 from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
 
@@ -84,7 +84,7 @@ class Expressions:
         key = value, _in(value, position)
         if key not in self._terms:
             op = self._inlined.get(value)
-            stored = op is None or op.name in ("reduce", "update")
+            stored = op is None or op.name in WRITTEN
             self._terms[key] = self._load(*key) if stored or not op else self._compute(op, key[1])
         term = self._terms[key]
         self._source.type(value.type.dtype, self._source.varies(term.name))

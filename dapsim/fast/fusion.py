@@ -7,7 +7,7 @@ shift, a move or an index costs the host nothing but an offset.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ _VIEWS = (
     *("shift", "rotate", "move", "stride", "transpose"),
     *("resize", "reshape", "index", "broadcast"),
 )
+WRITTEN = ("reduce", "update")  # these are never in registers: their readers load them
 _STATEMENTS = ("loop", "blank", "activity", "refold", "host")  # steps that the runner takes itself
 
 # Rough host cycles for one vector. Other operations, and loads, count 1.
@@ -41,6 +42,11 @@ class Kernel:
     inlined: dict[Value, Op] = field(default_factory=dict)
     inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
 
+    @property
+    def bases(self) -> list[Value]:
+        """The values that it replaces parts of."""
+        return [op.args[0] for op in self.outputs if op.name == "update"]
+
 
 Step = Kernel | Op | tuple[Op, ...]  # a tuple is loops whose trips are independent
 
@@ -55,8 +61,7 @@ def step_reads(step: Step) -> list[Value]:
     if not isinstance(step, Kernel):
         ops = step if isinstance(step, tuple) else (step,)
         return [*dict.fromkeys(v for op in ops for v in reads(op) if v not in ops[0].results)]
-    bases = [op.args[0] for op in step.outputs if op.name == "update"]
-    return [*dict.fromkeys([*step.inputs, *bases])]
+    return [*dict.fromkeys([*step.inputs, *step.bases])]
 
 
 def gathers(op: Op) -> bool:
@@ -93,21 +98,20 @@ def schedule(block: Block) -> list[Kernel | Op]:
 def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
     """The live steps, with one kernel for each value that is better stored than recomputed."""
     forced = set(results)
-    bases = {op.args[0] for op in ops if op.name == "update"}
+    producer = {value: op for op in ops for value in op.results}
     costs: dict[Value, int] = {}
     for op in ops:
         if op.name in _STATEMENTS:
             forced.update(reads(op))
         elif op.name == "update":
             forced.add(op.args[0])
-        elif op.name == "index" and op.args[0] in bases:
-            forced.add(op.result)  # or it would keep the old stack alive past the update
     for op in ops:
-        if op.name not in (*_STATEMENTS, *LEAVES, "reduce", "update"):
+        if op.name not in (*_STATEMENTS, *LEAVES, *WRITTEN):
             costs[op.result] = _cost(op, [1 if a in forced else costs.get(a, 1) for a in op.args])
 
     steps: list[Kernel | Op] = []
     readers: dict[Value, dict[tuple[Kernel, Path], None]] = defaultdict(dict)
+    updates: dict[Value, int] = {}  # the step that changes a value in place
     for op in reversed(ops):
         if op.name in _STATEMENTS:
             steps.append(op)
@@ -115,21 +119,49 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         value = op.result
         if op.name in LEAVES or not (readers[value] or value in forced):
             continue
-        contexts = [*readers[value]]
+        contexts, turns = [*readers[value]], [*_turns(op)]
+        if op.name == "index" and op.args[0] in updates:
+            later = steps[: updates[op.args[0]] + 1]
+            late = [(kernel, path) for kernel, path in contexts if kernel in later]
+            if late and not (
+                late == [(later[-1], ())] and same_part(op, late[0][0].outputs[0], producer)
+            ):
+                forced.add(value)  # or it would keep the old stack alive past the update
         if value in forced or value not in costs or _worth_storing(value, costs[value], contexts):
             domain = {"reduce": op.args[:1], "update": op.args[1:]}.get(op.name, op.results)[0]
             kernel = _kernel_for(op, extent(domain.type), steps, contexts)
             contexts = [(kernel, ())]
+            if op.name == "update":
+                updates[op.args[0]] = len(steps) - 1
         else:
             del readers[value]
         for kernel, path in contexts:
             kernel.inlined[value] = op
-            for arg, turn in _turns(op):
+            # A step reads all it needs before it writes, so an update may read the part it replaces.
+            own = (
+                op.name == "index"
+                and op.args[0] in updates
+                and kernel is steps[updates[op.args[0]]]
+            )
+            for arg, turn in turns[:-1] if own else turns:
                 readers[arg][kernel, path + turn] = None
     for value, places in readers.items():
         for kernel, path in places:
             kernel.inputs[value] = kernel.inputs.get(value, True) and not path
     return steps[::-1]
+
+
+def same_part(read: Op, update: Op, producer: Mapping[Value, Op]) -> bool:
+    """Whether an index and an update name one part, as `x[y + 1]` does on both sides of a line."""
+
+    def equal(a: Value, b: Value) -> bool:
+        first, second = producer.get(a), producer.get(b)
+        if a is b or not first or not second or len(first.results) > 1 or first.body:
+            return a is b
+        alike = (first.name, first.attr, a.type) == (second.name, second.attr, b.type)
+        return alike and all(map(equal, first.args, second.args))
+
+    return read.attr == update.attr and all(map(equal, read.args[1:], update.args[2:]))
 
 
 def _kernel_for(
@@ -202,31 +234,44 @@ def _wraps_columns(op: Op) -> bool:
 
 
 def _place(kernel: Kernel, steps: list[Kernel | Op], maker: dict[Value, Kernel | Op]) -> Kernel:
-    """Join the last kernel that this one reads from, if it can, or else become a new step."""
+    """Join a kernel that this one reads from or has inputs in common with, or become a new step."""
     sources = {maker[value] for value in step_reads(kernel) if value in maker}
     at = max((at for at, step in enumerate(steps) if step in sources), default=-1)
-    host = steps[at] if sources else None
-    if isinstance(host, Kernel) and _can_join(kernel, host):
-        host.outputs += kernel.outputs
-        host.inlined |= kernel.inlined
-        for value, in_place in kernel.inputs.items():
-            if maker.get(value) is not host:
-                host.inputs[value] = host.inputs.get(value, True) and in_place
-        return host
+    for place in dict.fromkeys([at, len(steps) - 1]):
+        host = steps[place] if place >= 0 else None
+        if (
+            isinstance(host, Kernel)
+            and (place == at or _are_siblings(kernel, host))
+            and _can_join(kernel, host)
+            and not any(base in step_reads(step) for base in kernel.bases for step in steps[place:])
+        ):
+            host.outputs += kernel.outputs
+            host.inlined |= kernel.inlined
+            for value, in_place in kernel.inputs.items():
+                if maker.get(value) is not host:
+                    host.inputs[value] = host.inputs.get(value, True) and in_place
+            return host
     # Rows, columns and scalars go early, so that they do not come between planes that could fuse.
-    early = sorted(kernel.extent)[1] == 1 and kernel.outputs[0].name != "update"
+    early = sorted(kernel.extent)[1] == 1 and not kernel.bases
     steps.insert(at + 1 if early else len(steps), kernel)
     return kernel
 
 
+def _are_siblings(kernel: Kernel, other: Kernel) -> bool:
+    common = kernel.inputs.keys() & other.inputs.keys()
+    return any(extent(value.type) == kernel.extent for value in common)
+
+
 def _can_join(kernel: Kernel, host: Kernel) -> bool:
-    outputs = kernel.outputs + host.outputs
-    shared = [op for op in host.outputs if op.result in kernel.inputs]
+    read = step_reads(kernel)
+    shared = [op for op in host.outputs if op.result in read]
     return (
         kernel.extent == host.extent
         and len(kernel.inlined) + len(host.inlined) <= _LARGEST_KERNEL
-        and not any(op.name == "update" or sums_rows(op) for op in outputs)
-        and all(kernel.inputs[op.result] and op.name != "reduce" for op in shared)
+        and not any(map(sums_rows, kernel.outputs + host.outputs))
+        and not any(base in read for base in host.bases)
+        and all(op.name not in WRITTEN and op.result not in kernel.bases for op in shared)
+        and all(kernel.inputs[op.result] for op in shared)
     )
 
 

@@ -120,7 +120,11 @@ class Plan:
         """Where an output is written: over an input that is done with, if there is one."""
         if op.name == "update":
             return self._writable(op.args[0], dying, op.args[0] not in kernel.inputs)
-        spare = [v for v in dying if kernel.inputs[v] and v.type == op.result.type]
+        spare = [
+            v
+            for v in dying
+            if kernel.inputs.get(v) and v not in kernel.bases and v.type == op.result.type
+        ]
         if op.name == "reduce" or not spare:
             return self._take(op.result.type)
         return self._writable(max(spare, key=lambda v: self._home[v] in self._carried), dying, True)

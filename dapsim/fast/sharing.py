@@ -22,7 +22,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dapsim.fast.fusion import Step, last_reads, schedule, step_reads
+from dapsim.fast.fusion import Step, last_reads, same_part, schedule, step_reads
 from dapsim.ir import Block, Graph, Op, Value
 
 Part = tuple[int, int, int]  # an axis, and the slope and start of an index along it
@@ -143,24 +143,8 @@ def _adds_back(read: Op, update: Op, users: dict[Value, list[Op | None]], graph:
     value = read.result
     while len(users[value]) == 1 and (user := users[value][0]) and _adds_to(value, user):
         value = user.result
-    return (
-        users[value] == [update]
-        and value is update.args[1]
-        and read.attr == update.attr
-        and all(_equal(a, b, graph) for a, b in zip(read.args[1:], update.args[2:], strict=True))
-    )
-
-
-def _equal(a: Value, b: Value, graph: Graph) -> bool:
-    """Whether two values are computed in the same way, as `y + 1` is on both sides of a line."""
-    if a is b:
-        return True
-    first, second = graph.producer.get(a), graph.producer.get(b)
-    if not first or not second or first.body or a.type != b.type:
-        return False
-    return (first.name, first.attr) == (second.name, second.attr) and all(
-        _equal(*pair, graph) for pair in zip(first.args, second.args, strict=True)
-    )
+    returns = users[value] == [update] and value is update.args[1]
+    return returns and same_part(read, update, graph.producer)
 
 
 def _parts(op: Op | None, counter: Value, graph: Graph) -> set[Part]:

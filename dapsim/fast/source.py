@@ -112,15 +112,18 @@ class Source:
 
     def text(self, columns: Span, interior: Span | None) -> str:
         stride = self.number("lanes", self.lanes)  # hidden from LLVM: unrolling slows short rows
-        step = self._take_step()
+        advance = f"c += {stride}"
+        step = [*self._take_step(), advance]
         if interior:
-            inside = f"if {interior[0]} <= c and c + LANES <= {interior[1]}:"
-            step = _block(inside, step) + _block("else:", self._edge_step)
+            low, high = interior
+            run = _block(f"while c + LANES <= {high}:", step)
+            step = _block(f"if {low} <= c and c + LANES <= {high}:", run)
+            step += _block("else:", [*self._edge_step, advance])
         row = [
             *self._lines[Level.ROW],
             f"c = {columns[0]}",
             f"end = {columns[1]}",
-            *_block("while c < end:", [*step, f"c += {stride}"]),
+            *_block("while c < end:", step),
             *self._endings[Level.ROW],
         ]
         plane = [
