@@ -10,8 +10,10 @@ from dapsim.dtypes import DType, DTypeSpec
 from dapsim.ir import ELEMENTWISE
 from dapsim.language.plane import Plane, elementwise
 from dapsim.machine import Machine, Mapping
+from dapsim.micro.lowering import MAX_LENGTH
 
 WORDS = ("bool", "int8", "int16", "int32", "int64", "float16", "float24", "float32", "float64")
+STACK = 32  # the planes in the stack that depth_transpose and depth_sum take
 
 _UNARY = ("neg", "abs", "sqrt", "log", "exp", "not")
 _BINARY = ("add", "sub", "mul", "div", "floordiv", "mod", "min", "max", "and", "or", "xor")
@@ -35,13 +37,13 @@ def operation_costs(
     costs = {}
     for dtype in map(dap.dtype, words):
         planes = blank((rows, cols), dtype), blank((rows, cols), dtype), mask, route
-        for name, function in _operations(dtype):
+        for name, function in _operations(dtype, rows, cols):
             graph = array.graph(dap.program(function), *planes)
             costs[f"{dtype}.{name}"] = price(graph, array.machine, mapping).charges[-1]
     return costs
 
 
-def _operations(dtype: DType) -> Iterator[tuple[str, Callable[..., Plane]]]:
+def _operations(dtype: DType, rows: int, cols: int) -> Iterator[tuple[str, Callable[..., Plane]]]:
     """Functions of two planes, a mask and a route, each of which ends with its operation."""
 
     def apply(name: str) -> Callable[..., Plane]:
@@ -64,6 +66,14 @@ def _operations(dtype: DType) -> Iterator[tuple[str, Callable[..., Plane]]]:
     yield "shift", lambda a, *_: a.east
     yield "move", lambda a, b, mask, route: a.move(route)
     yield "transpose", lambda a, *_: a.T
+    if cols > 1:
+        yield "stride", lambda a, *_: a[:, ::2]
+        yield "reverse", lambda a, *_: a[:, ::-1]
+        yield "repeat", lambda a, *_: a.repeat(2, 1)
+    if min(rows, cols) > 1 and rows * cols <= MAX_LENGTH:
+        yield "to_row", lambda a, *_: a.reshape(1, -1)
+    yield "depth_transpose", lambda *_: dap.zeros((STACK, rows, cols), dtype).swapaxes(0, 1)
+    yield "depth_sum", lambda *_: dap.zeros((STACK, rows, cols), dtype).sum(0)
     yield "broadcast", lambda a, *_: a[0, 0].broadcast(a.shape)
     yield "read_row", lambda a, *_: a[0]
     yield "write_row", write_row

@@ -10,9 +10,9 @@ from dapsim.ir import COL, DEPTH, ROW
 from dapsim.micro.assembler import Assembler, chained, clearing, copying, repeat
 from dapsim.micro.isa import ONE, Routine, operand
 from dapsim.micro.layout import Axis, Layout
-from dapsim.micro.movement.highways import Traffic
+from dapsim.micro.movement.highways import Traffic, exchanging
 from dapsim.micro.movement.links import resizing, shorter, transposing
-from dapsim.micro.movement.strides import striding
+from dapsim.micro.movement.strides import Numbers, gathering
 
 
 @cache
@@ -31,7 +31,8 @@ def reshaping(new: Layout, old: Layout) -> Routine:
         return resizing(new, old)
     for row, other in ((new, old), (old, new)):
         if blocks := _blocks(row, other, whole=count == new.size):
-            dealing = _dealing(row, blocks, to_row=row is new)
+            fits = row.axes[COL].used <= row.axes[ROW].pes
+            dealing = (_dealing if fits else _dealing_when_oblong)(row, blocks, row is new)
             if blocks == other:
                 return dealing
             if row is new:
@@ -65,9 +66,11 @@ def _is_crinkled(axis: Axis) -> bool:
 def _blocks(row: Layout, other: Layout, whole: bool) -> Layout | None:
     """For a crinkled row: a plane whose k-th row of PEs holds what the row's k-th PE does."""
     rows, cols = row.axes
-    if not _is_row(row) or not _is_crinkled(cols) or cols.used > rows.pes:
+    if not _is_row(row) or not _is_crinkled(cols):
         return None
-    if whole and other.depth == 1 and other.axes[ROW].words * other.axes[COL].length == cols.words:
+    held = other.axes[ROW].words * other.axes[COL].length
+    blocked = other.depth == 1 and other.axes[ROW].word_step == 1
+    if whole and blocked and held == cols.words and cols.used <= rows.pes:
         return other
     return replace(row, axes=(replace(rows, length=cols.used), Axis(cols.words, cols.pes, "sheet")))
 
@@ -87,18 +90,33 @@ def _dealing(row: Layout, blocks: Layout, to_row: bool) -> Routine:
     return traffic.routine("reshape")
 
 
+def _dealing_when_oblong(row: Layout, blocks: Layout, to_row: bool) -> Routine:
+    """A column of PEs is too short to fill a row, so `blocks` is transposed as a plane is."""
+    rows, cols = blocks.axes
+    across = replace(rows, pes=cols.pes)
+    turned = Layout((replace(cols, pes=rows.pes), across), row.bits)
+    words = Layout((row.axes[ROW], across), row.bits, row.words)
+    if to_row:
+        steps = transposing(turned, blocks), exchanging(words, turned, ROW)
+    else:
+        steps = exchanging(turned, words, ROW), transposing(blocks, turned)
+    return chained("reshape", steps[0], turned.planes, steps[1])
+
+
 class _Rows:
     """A value whose element number n, in row-major order, lies in column n % pes of the PEs.
 
-    In this form a row can pass to any other row over the highways, with no sideways step.
+    In this form a row can pass to any other row over the highways, with no sideways step. Where
+    all rows are made of whole tiles of `block` * pes elements, each tile may stay crinkled.
     """
 
-    def __init__(self, layout: Layout, result: bool) -> None:
-        self.layout, self.result = layout, result
+    def __init__(self, layout: Layout, result: bool, block: int) -> None:
+        self.layout, self.result, self.block = layout, result, block
         self.rows, self.cols = layout.axes
         spread = self.cols.length == 1 and not result  # so every column has it already
         self.skewed = bool(self.cols.length % self.cols.pes) and not spread and not _is_row(layout)
-        self.dealt = _is_crinkled(self.cols) or (self.cols.length == 1 < self.cols.pes and result)
+        unlike = self.cols.pe_step != block and self.cols.pes > 1
+        self.dealt = unlike or (self.cols.length == 1 < self.cols.pes and result)
         self.stride = (self.cols.words + self.skewed) * layout.bits
         self.planes = layout.depth * self.rows.words * self.stride
 
@@ -113,6 +131,7 @@ class _Rows:
     def converting(self) -> Routine:
         """Operands out and a: to this form or, for a result, from it (in place if unskewed)."""
         line = Layout((replace(self.rows, length=1), self.cols), self.layout.bits)
+        dealing = _tiling(line, self.block, self.result) if self.dealt else copying(line.planes)
         calls: dict[Routine, list[tuple[int, int]]] = defaultdict(list)
         for k in range(self.layout.depth * self.rows.words):
             plane, word = divmod(k, self.rows.words)
@@ -120,7 +139,7 @@ class _Rows:
             starts = ((plane * self.rows.length + row) * self.cols.length for row in held)
             skews = (*(start % self.cols.pes for start in starts),) if self.skewed else ()
             offsets = k * self.stride, k * line.planes
-            routine = _converting(line, skews, self.dealt, self.result)
+            routine = _converting(line, skews, dealing, self.result)
             calls[routine].append(offsets[::-1] if self.result else offsets)
         asm = Assembler()
         for routine, places in calls.items():
@@ -129,12 +148,24 @@ class _Rows:
 
 
 @cache
-def _converting(line: Layout, skews: tuple[int, ...], dealt: bool, back: bool) -> Routine:
+def _tiling(line: Layout, block: int, back: bool) -> Routine:
+    """Operands out and a: cut a row into tiles that give each PE `block` elements, or undo that."""
+    pes = line.axes[COL].pes
+    tiled, tile = line.along(COL, replace(line.axes[COL], mapping="sheet")), block * pes
+
+    def source(place: Numbers) -> Numbers:
+        start, within = place - place % tile, place % tile
+        if back:
+            return start + within % block * pes + within // block
+        return start + within % pes * block + within // pes
+
+    return gathering(*((line, tiled) if back else (tiled, line)), COL, source)
+
+
+@cache
+def _converting(line: Layout, skews: tuple[int, ...], dealing: Routine, back: bool) -> Routine:
     """Operands out and a, for one word of rows. Each row of PEs slides east by its skew."""
     asm, bits, cols = Assembler(), line.bits, line.axes[COL]
-    sheet = line.along(COL, replace(cols, mapping="sheet"))
-    layouts = (line, sheet) if back else (sheet, line)
-    dealing = striding(*layouts, COL) if dealt else copying(line.planes)
     if not skews:
         return chained("deal", copying(line.planes), line.planes, dealing) if back else dealing
     words = operand(int(back))
@@ -172,7 +203,11 @@ def _refolding(new: Layout, old: Layout, count: int) -> Routine:
         filled = Axis(cols.words * cols.pes, cols.pes, "sheet")
         new, old = new.along(COL, filled), old.along(COL, filled)
         count = count // cols.length * filled.length
-    source, target = _Rows(old, False), _Rows(new, True)
+    narrow = min(new.axes[COL], old.axes[COL], key=lambda axis: axis.length)
+    tile = narrow.pe_step * narrow.pes
+    whole = not any(n % tile for n in (new.axes[COL].length, old.axes[COL].length, count))
+    block = narrow.pe_step if whole else 1
+    source, target = _Rows(old, False, block), _Rows(new, True, block)
     asm, out, a = Assembler(), operand(0), operand(1)
     if source.skewed or source.dealt:
         a = asm.reserve(source.planes)

@@ -6,6 +6,7 @@ Each word of the result is filled over the links or over the highways, whichever
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -17,23 +18,27 @@ from dapsim.micro.layout import Layout
 from dapsim.micro.movement.highways import Traffic
 from dapsim.micro.movement.links import Line, Patterns, shorter
 
+Numbers = NDArray[np.int64]
 Senders = tuple[tuple[int, int], ...]  # for each PE in turn: a PE, and an address in its store
 Stage = tuple[int, int]  # a distance, and the PEs that take a word from that far on
 
 
 @cache
-def striding(
-    new: Layout, old: Layout, axis: int, start: int = 0, step: int = 1, times: int = 1
-) -> Routine:
+def striding(new: Layout, old: Layout, axis: int, start: int, step: int, times: int) -> Routine:
     """Operands out and a: out[i] = a[start + i // times * step]."""
+    return gathering(new, old, axis, lambda i: start + i // times * step)
+
+
+def gathering(new: Layout, old: Layout, axis: int, source: Callable[[Numbers], Numbers]) -> Routine:
+    """Operands out and a: out[i] = a[source(i)]."""
     before, after = old.axes[axis], new.axes[axis]
     calls: dict[Routine, list[tuple[int, int]]] = defaultdict(list)
     known: dict[bytes, Routine] = {}
     for word in range(after.words):
         held = after.elements(word)
-        elements: NDArray[np.int64] = np.arange(held.start, held.stop, held.step)
+        elements: Numbers = np.arange(held.start, held.stop, held.step)
         elements = elements.repeat(after.pes) if after.length == 1 else elements
-        pes, words = before.place(start + elements // times * step)
+        pes, words = before.place(source(elements))
         first = int(words.min())
         senders = np.array([pes, (words - first) * old.stride(axis)])
         if (key := senders.tobytes()) not in known:
