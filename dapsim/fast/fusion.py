@@ -137,7 +137,7 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
             del readers[value]
         for kernel, path in contexts:
             kernel.inlined[value] = op
-            # A step reads all it needs before it writes, so an update may read the part it replaces.
+            # A step reads before it writes, so an update may read the part that it replaces.
             own = (
                 op.name == "index"
                 and op.args[0] in updates
