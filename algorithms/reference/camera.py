@@ -13,8 +13,6 @@ from scipy import sparse
 
 from dapsim.algorithms.problem import Floats, Indices, ParallelBeam
 
-LONGEST_BAND = 16  # rows between the knots of a volume
-
 
 class Camera:
     """View k is at `t = start +- k * arc / views`, which is `quarter_turns * 90 degrees + tilts`.
@@ -31,7 +29,7 @@ class Camera:
         t = np.round(math.fmod(geometry.start_angle, 360) + swept, 9)
         turns = np.floor(t / 90 + 0.5)
         self.quarter_turns = turns.astype(np.intp) % 4
-        self.tilts = np.deg2rad(t - 90 * turns)
+        self.tilts: Floats = np.deg2rad(t - 90 * turns)
 
         self._finest_cell = math.cos(abs(self.tilts).max())  # in pixels
         self.overhang = (self.size + 1) // 2  # cells of a line beyond each side of the image
@@ -40,7 +38,8 @@ class Camera:
             corner = self.size / 2 / self._finest_cell
             tails = 4 * float(self.sigma(self.radii.max(), 0.0)) / self._finest_cell
             self.overhang += max(math.ceil(corner + tails) - self.size, 0)
-        self.cells = np.arange(-self.overhang, self.size + self.overhang) - (self.size - 1) / 2
+        numbers = np.arange(-self.overhang, self.size + self.overhang, dtype=np.float64)
+        self.cells: Floats = numbers - (self.size - 1) / 2
 
     def fwhm(self, distance: Floats | float) -> Floats:
         """In mm, at a distance in mm from the camera's face."""
@@ -69,19 +68,19 @@ class Camera:
     def knot_spacing(self) -> int:
         """The rows between knots: a power of two, over which the blur widens by at most 30%.
 
-        In a volume they are then made as few as will give the same number of knots.
+        A volume has equal bands of up to 16 rows, over which it widens by 27% along an axis.
         """
         assert self.blur
         pixel = self.geometry.millimeters
         front = max(self.radii.min() - pixel * self.size / 2, 0)
-        allowed = 0.3 * max(float(self.fwhm(front)), 3 * pixel)
+        narrowest = max(float(self.fwhm(front)) / pixel, 3)
+        if self.geometry.slices:
+            spacings = np.arange(2, 17)
+            most = spacings[spacings * self.blur.slope <= 0.27 * narrowest + 1e-10].max(initial=2)
+            return math.ceil(self.size / math.ceil(self.size / most))
         spacings = 2 ** np.arange(1, (self.size - 1).bit_length() + 1)
-        widening = spacings * self.blur.slope * pixel / self._finest_cell
-        spacing = int(spacings[widening <= allowed].max(initial=2))
-        if self.geometry.slices is None:
-            return spacing
-        bands = math.ceil(self.size / min(spacing, LONGEST_BAND))
-        return math.ceil(self.size / bands)
+        widening = spacings * self.blur.slope / self._finest_cell
+        return int(spacings[widening <= 0.3 * narrowest].max(initial=2))
 
     @property
     def deepest(self) -> float:
@@ -125,7 +124,7 @@ class Camera:
 
 
 def _box_integral(s: Floats) -> Floats:
-    return np.clip(s, -0.5, 0.5)
+    return s.clip(-0.5, 0.5)
 
 
 def _tent_integral(s: Floats) -> Floats:

@@ -20,7 +20,7 @@ from dapsim.algorithms.reference.camera import Camera
 class VolumeBeam:
     def __init__(self, system: ParallelBeam, views: Indices) -> None:
         self.system, self.views, self.camera = system, views, Camera(system)
-        self.losses: Floats | None = None
+        self.attenuation: Floats | None = None
         self.bin_survival: Floats | float = 1.0
         if system.attenuation is None or not system.attenuation.any():
             return
@@ -29,9 +29,9 @@ class VolumeBeam:
             clear = VolumeBeam(replace(system, attenuation=None), views)
             self.bin_survival = np.exp(-clear.forward(per_pixel, across_slices=False))
         else:
-            # The part that is lost over half of a pixel's diagonal.
-            self.losses = np.moveaxis(-np.expm1(-per_pixel / math.sqrt(2)), 0, 2).copy()
-            self.typical_loss = float((self.losses**2).sum() / self.losses.sum())
+            self.attenuation = np.moveaxis(per_pixel, 0, 2)
+            both = np.stack([_losses(np.rot90(self.attenuation, k)) for k in (0, 1)])
+            self.typical_loss = max(float(np.vdot(both, both) / both.sum()), 1e-6)
 
     def forward(self, image: Floats, across_slices: bool = True) -> Floats:
         data = np.empty((self.views.size, *self.system.data_shape[1:]))
@@ -54,7 +54,9 @@ class VolumeBeam:
     def _quadrants(self) -> Iterator[tuple[int, Iterator[tuple[int, _View]]]]:
         quarter_turns = self.camera.quarter_turns[self.views]
         for turns in np.unique(quarter_turns).tolist():
-            losses = None if self.losses is None else np.rot90(self.losses, -turns).copy()
+            losses = (
+                None if self.attenuation is None else _losses(np.rot90(self.attenuation, -turns))
+            )
             rows = np.flatnonzero(quarter_turns == turns).tolist()
             yield turns, ((k, _View(self, self.views[k : k + 1], losses)) for k in rows)
 
@@ -62,16 +64,16 @@ class VolumeBeam:
 class _View:
     """A volume [row, col, slice] that has been turned to have the camera above it.
 
-    Each pixel is divided between its nearest ray and the next nearest, and each part is multiplied
-    by that ray's survival.
+    Each pixel is divided between its nearest ray and the next nearest that crosses the same row,
+    and each ray's part is multiplied by its survival.
     """
 
     def __init__(self, beam: VolumeBeam, view: Indices, losses: Floats | None) -> None:
         self.camera = camera = beam.camera
         self.size, self.slices = camera.size, beam.system.image_shape[0]
         tilt = float(camera.tilts[view[0]])
-        heights = (self.size - 1) / 2 - np.arange(self.size)
-        slides = np.round(math.tan(tilt) * heights, 9)
+        heights = (self.size - 1) / 2 - np.arange(self.size, dtype=np.float64)
+        slides: Floats = np.round(math.tan(tilt) * heights, 9)
         wholes = _nearest(slides, tilt)
         self.parts = slides - wholes
         self.starts = wholes + camera.overhang
@@ -79,13 +81,14 @@ class _View:
         self.losses = losses
         if losses is not None:
             # A ray reads its own column or the next, so that on average it reads where it is.
-            self.detours = np.diff(_nearest(np.cumsum(self.parts).round(6), tilt), prepend=0)
-            half_row = 1 / math.cos(tilt) / math.sqrt(2)  # in halves of a pixel's diagonal
-            self.scale = (1 - (1 - beam.typical_loss) ** half_row) / beam.typical_loss
+            offsets = np.cumsum(self.parts + math.tan(tilt) / 2).round(6)
+            self.detours = np.diff(_nearest(offsets, tilt), prepend=0)
+            diagonals = 1 / math.cos(tilt) / math.sqrt(2)  # from one row to the next
+            self.scale = (1 - (1 - beam.typical_loss) ** diagonals) / beam.typical_loss
         self.band, self.diffusion = self.size, None
         if camera.blur:
             self.band = camera.knot_spacing
-            knots = self.size / 2 - np.arange(0, self.size + self.band, self.band)
+            knots = self.size / 2 - np.arange(0, self.size + self.band, self.band, np.float64)
             self.diffusion = Diffusion(camera, view, knots[::-1], abs(self.parts)[None])
             self.kernels = camera.axial_kernels(self.diffusion.sigmas[::-1, 0])
         self.shares = tent(np.c_[0, self.band].T - 0.5 - np.arange(self.band), self.band)
@@ -94,8 +97,8 @@ class _View:
         knots = np.zeros((-(-self.size // self.band) + 1, self.camera.cells.size, self.slices))
         for k, window, rows in self._bands():
             cells = np.zeros((self.band, window.stop - window.start, self.slices))
-            for row, rays, weights in rows:
-                cells[row % self.band, rays] += weights * image[row]
+            for row, rays, survival in rows:
+                cells[row % self.band, rays] = survival * _divided(image[row], self.parts[row])
             knots[k : k + 2, window] += np.tensordot(self.shares, cells, 1)
         if self.diffusion is None:
             return np.asarray(self.rebin @ knots.sum(0))
@@ -110,8 +113,10 @@ class _View:
             knots = self._across_slices(self.diffusion.back(line[None])[0, ::-1])
         for k, window, rows in self._bands():
             cells = np.tensordot(self.shares.T, knots[k : k + 2, window], 1)
-            for row, rays, weights in rows:
-                image[row] += weights * cells[row % self.band, rays]
+            for row, rays, survival in rows:
+                image[row] += _interpolated(
+                    survival * cells[row % self.band, rays], self.parts[row]
+                )
 
     def _across_slices(self, knots: Floats) -> Floats:
         """It is its own transpose."""
@@ -121,32 +126,30 @@ class _View:
         return np.asarray(np.einsum("kcts,kct->kcs", windows, self.kernels))
 
     def _bands(self) -> Iterator[tuple[int, slice, Iterator[tuple[int, slice, Floats]]]]:
-        """For each band from the camera: its number, its cells, and the parts of its rows."""
+        """For each band from the camera: its number, its cells, and its rows."""
         survival = np.ones((self.camera.cells.size, self.slices))
         for k, top in enumerate(range(0, self.size, self.band)):
             starts = self.starts[top : top + self.band]
-            window = slice(
-                max(starts.min() - 1, 0), min(starts.max() + 1 + self.size, len(survival))
-            )
-            yield k, window, self._parts(range(top, top + len(starts)), window.start, survival)
+            window = slice(starts.min(), starts.max() + self.size)
+            yield k, window, self._rows(range(top, top + len(starts)), window.start, survival)
 
-    def _parts(
+    def _rows(
         self, rows: range, origin: int, survival: Floats
     ) -> Iterator[tuple[int, slice, Floats]]:
-        """Each row twice, with the rays that take a part of it and their weights."""
+        """Each row, with the rays that cross it and their survival from its middle."""
         for row in rows:
-            start, part = self.starts[row], self.parts[row]
-            side = int(np.sign(part))
-            own = beside = np.ones(1)
+            start = self.starts[row]
+            crossing = survival[start : start + self.size]
             if self.losses is not None:
-                kept = 1 - self.scale * _moved(self.losses[row], self.detours[row])
-                crossing = survival[start : start + self.size]
-                own = crossing * kept
-                np.multiply(own, kept, out=crossing)
-                beside = own.take(np.arange(self.size) + side, axis=0, mode="clip")
-            first = start - origin
-            yield row, slice(first, first + self.size), (1 - abs(part)) * own
-            yield row, slice(first + side, first + side + self.size), abs(part) * beside
+                to, of = _overlap(self.detours[row])
+                crossing[to] *= 1 - self.scale * self.losses[row, of]
+            yield row, slice(start - origin, start - origin + self.size), crossing
+
+
+def _losses(attenuation: Floats) -> Floats:
+    """The part that a pixel's diagonal would absorb, at the boundary above each row and below."""
+    padded = np.pad(np.ascontiguousarray(attenuation), [(1, 1), (0, 0), (0, 0)])
+    return np.asarray(1 - np.exp(-math.sqrt(2) * (padded[:-1] + padded[1:]) / 2))
 
 
 def _nearest(values: Floats, tilt: float) -> Indices:
@@ -155,9 +158,23 @@ def _nearest(values: Floats, tilt: float) -> Indices:
     return sense * np.floor(sense * values + 0.5).astype(np.intp)
 
 
-def _moved(row: Floats, columns: int) -> Floats:
-    if not columns:
-        return row
-    moved = np.roll(row, columns, axis=0)
-    moved[0 if columns > 0 else -1] = 0
-    return moved
+def _overlap(columns: float) -> tuple[slice, slice]:
+    """Where the columns of a row go to, and those that do, if it moves by one that way."""
+    left, right, every = slice(-1), slice(1, None), slice(None)
+    return (right, left) if columns > 0 else (left, right) if columns < 0 else (every, every)
+
+
+def _divided(pixels: Floats, part: float) -> Floats:
+    """Each pixel passes `part` of itself to the next ray, on the side of that sign."""
+    to, of = _overlap(part)
+    rays, passed = pixels.copy(), abs(part) * pixels[of]
+    rays[of] -= passed
+    rays[to] += passed
+    return rays
+
+
+def _interpolated(rays: Floats, part: float) -> Floats:
+    """The transpose of `_divided`, in place."""
+    to, of = _overlap(part)
+    rays[of] += abs(part) * (rays[to] - rays[of])
+    return rays

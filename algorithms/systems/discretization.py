@@ -20,6 +20,7 @@ from dapsim.algorithms.systems.views import quadrants_and_tilts
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
+VOLUME_KNOT_GROWTH = 0.27  # the same for a view along an axis; a volume's knots cost more
 FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
 SOFT_BLUR = 1.5  # pixels of FWHM, from which a blur has room for a softer rebinning
 LONGEST_BAND = 16  # rows, in a volume, whose sums for one band are that much wider than a row
@@ -109,7 +110,8 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
 
     bands = math.ceil(size / band)
     if geometry.slices:
-        band, bands = _even_bands(size, min(band, LONGEST_BAND))
+        longest = VOLUME_KNOT_GROWTH * narrowest / pixel / max(blur.slope, 1e-9)
+        band, bands = _even_bands(size, max(2, int(min(LONGEST_BAND, longest + 1e-9))))
 
     def variance(behind: float) -> float:
         return float(blur_variance(geometry, blur, behind, radii.max()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from dapsim.algorithms.problem import Blur, Floats
 from dapsim.algorithms.sums import total
 from dapsim.algorithms.systems.diffusion import Diffusion, Index, Knots, load_diffusion
 from dapsim.algorithms.systems.discretization import binned
-from dapsim.algorithms.systems.rays import Placement, RayPaths, Rays, load_placement, load_rays
+from dapsim.algorithms.systems.ray_paths import RayPaths
+from dapsim.algorithms.systems.rays import Rays, Window, load_rays
+from dapsim.algorithms.systems.slides import Placement, load_placement
 
 
 @dataclass(frozen=True)
@@ -20,22 +22,23 @@ class SharpSweep:
     """With no blur, the rows are simply added up."""
 
     rays: Rays
+    on_line: Placement  # of each band's window
 
     def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
         rays, plan = self.rays, self.rays.plan
         survival, line = rays.full(plan.size, 1), rays.full(plan.line_length, 0)
         for band in dap.loop(plan.bands):
-            window = rays.full(rays.windows.narrow, 0)
+            window = _empty(rays)
             for k in dap.loop(plan.band):
-                window += rays.emit(volume, survival, view, band * plan.band + k)
-            line += rays.windows.forward(window, view, band)
+                _add(window, rays.emit(volume, survival, view, band * plan.band + k))
+            line += self.on_line.forward(window.joined(), view, band)
         return line
 
     def back(self, line: dap.Plane, view: dap.Plane, volume: dap.Variable) -> None:
         rays, plan = self.rays, self.rays.plan
         survival = rays.full(plan.size, 1)
         for band in dap.loop(plan.bands):
-            window = rays.windows.back(line, view, band)
+            window = rays.split(self.on_line.back(line, view, band))
             for k in dap.loop(plan.band):
                 rays.receive(volume, survival, view, band * plan.band + k, window)
 
@@ -49,47 +52,52 @@ class BlurredSweep:
     """
 
     rays: Rays
-    onward: Placement  # of each knot's window in the next one's
+    on_near: Placement  # of each band's window in its near knot's
+    on_far: Placement
+    on_line: Placement  # of each knot's window
     kernels: tuple[dap.Plane, ...]  # the part that goes 0, 1, ... slices away: [knot, view, cell]
     diffusion: Diffusion
 
     def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
-        rays, plan, width = self.rays, self.rays.plan, self.onward.wide
-        survival, far = rays.full(plan.size, 1), rays.full(width, 0)
+        rays, plan = self.rays, self.rays.plan
+        survival, far = rays.full(plan.size, 1), rays.full(self.on_far.wide, 0)
         knots = dap.variable(dap.zeros((plan.bands + 1, *far.shape), far.dtype))
         for band in dap.loop(plan.bands):
-            once, twice = rays.full(width, 0), rays.full(width, 0)
+            once, twice = _empty(rays), _empty(rays)
             for k in dap.loop(plan.band):
-                once += rays.emit(volume, survival, view, band * plan.band + k)
-                twice += once
+                _add(once, rays.emit(volume, survival, view, band * plan.band + k))
+                _add(twice, once)
             with dap.section("knots"):
-                near = twice - once * 0.5
-                knot = near + far
-                far.set(self.onward.forward(once * plan.band - near, view, band))
+                whole = once.joined()
+                near = twice.joined() - whole * 0.5
+                knot = self.on_near.forward(near, view, band) + far
+                far.set(self.on_far.forward(whole * plan.band - near, view, band))
             knots[band] = self._across_slices(knot, view, band)
         knots[plan.bands] = self._across_slices(far, view, plan.bands)
         with dap.section("blur"):
             return self.diffusion.forward(
-                lambda k: rays.windows.forward(knots[plan.bands - k], view, plan.bands - k), view
+                lambda k: self.on_line.forward(knots[plan.bands - k], view, plan.bands - k), view
             )
 
     def back(self, line: dap.Plane, view: dap.Plane, volume: dap.Variable) -> None:
         rays, plan = self.rays, self.rays.plan
         with dap.section("blur"):
             knots = self.diffusion.back(
-                line, lambda k, cells: rays.windows.back(cells, view, plan.bands - k), view
+                line, lambda k, cells: self.on_line.back(cells, view, plan.bands - k), view
             )
         survival = rays.full(plan.size, 1)
-        near = dap.variable(self._across_slices(knots[plan.bands], view, 0))
+        knot = dap.variable(self._across_slices(knots[plan.bands], view, 0))
         for band in dap.loop(plan.bands):
-            far = self._across_slices(knots[plan.bands - 1 - band], view, band + 1)
+            following = self._across_slices(knots[plan.bands - 1 - band], view, band + 1)
             with dap.section("knots"):
-                rise = self.onward.back(far, view, band) - near
-                window = dap.variable(near * plan.band + rise * 0.5)
-            near.set(far)
+                near = self.on_near.back(knot, view, band)
+                rise = self.on_far.back(following, view, band) - near
+                window = Window(*map(dap.variable, rays.split(near * plan.band + rise * 0.5)))
+                rises = rays.split(rise)
+            knot.set(following)
             for k in dap.loop(plan.band):
                 rays.receive(volume, survival, view, band * plan.band + k, window)
-                window += rise
+                _add(window, rises)
 
     @dap.section("axial blur")
     def _across_slices(self, window: dap.Plane, view: dap.Plane, knot: Index) -> dap.Plane:
@@ -105,32 +113,45 @@ class BlurredSweep:
 Sweep = SharpSweep | BlurredSweep
 
 
+def _empty(rays: Rays) -> Window:
+    return Window(rays.full(rays.plan.size, 0), rays.full(rays.plan.band, 0))
+
+
+def _add(variables: Window, window: Window) -> None:
+    for variable, part in zip(variables, window, strict=True):
+        assert isinstance(variable, dap.Variable)
+        variable.set(variable + part)
+
+
 def load_sweep(array: dap.Array, paths: RayPaths, blur: Blur | None, dtype: dap.DType) -> Sweep:
-    if blur is None:
-        return SharpSweep(load_rays(array, paths, dtype, 1))
     held, plan = paths.held, paths.plan
+    place = partial(load_placement, array, paths.slices)
+    last_cell, band_width = plan.line_length - plan.size, plan.size + plan.band
+    if blur is None:
+        on_line = place(paths.band_cells, last_cell, band_width, plan.line_length)
+        return SharpSweep(load_rays(array, paths, dtype, 1), on_line)
     from_camera = plan.band * np.arange(plan.bands, -1, -1)[:, None, None] - plan.size / 2
     knots = Knots(held, blur, plan, np.where(held.camera_below, -from_camera, from_camera))
-    moves, span = -np.diff(paths.origins, axis=1), (-plan.band, plan.band)
+    width = min(band_width + plan.band, plan.line_length)
     return BlurredSweep(
         load_rays(array, paths, dtype, 1 / plan.band),
-        load_placement(array, paths, moves, span, paths.width, paths.width),
-        _load_kernels(array, paths, knots, dtype),
+        place(paths.band_cells - paths.knot_cells[:, :-1], plan.band, band_width, width),
+        place(paths.band_cells - paths.knot_cells[:, 1:], plan.band, band_width, width),
+        place(paths.knot_cells, last_cell, width, plan.line_length),
+        _load_kernels(array, paths, knots, width, dtype),
         load_diffusion(array, knots, dtype),
     )
 
 
 def _load_kernels(
-    array: dap.Array, paths: RayPaths, knots: Knots, dtype: dap.DType
+    array: dap.Array, paths: RayPaths, knots: Knots, width: int, dtype: dap.DType
 ) -> tuple[dap.Plane, ...]:
     """A Gaussian for each cell of each knot's window, with the knots counted from the camera."""
     plan, geometry = paths.plan, paths.held.geometry
 
     @cache
     def exponents() -> tuple[Floats, Floats]:
-        cells = (paths.first_cells.T[:, :, None] + np.arange(paths.width)).clip(
-            0, plan.line_length - 1
-        )
+        cells = np.minimum(paths.knot_cells.T[:, :, None] + np.arange(width), plan.line_length - 1)
         model = np.take_along_axis(knots.model[::-1], cells, axis=2) / geometry.slice_pitch**2
         exponent = -0.5 / np.maximum(binned(model), 1e-9)
         sides = sum(np.exp(exponent * k**2) for k in range(1, plan.axial_reach + 1))
@@ -141,7 +162,7 @@ def _load_kernels(
             exponent, whole = exponents()
             return np.exp(exponent * slices**2) / whole
 
-        shape = (plan.bands + 1, len(paths.held), paths.width)
+        shape = (plan.bands + 1, len(paths.held), width)
         return array.load(dap.Lazy(shape, weights), dtype, "axial blur")
 
-    return tuple(map(kernel, range(min(plan.axial_reach + 1, geometry.slices or 1))))
+    return tuple(map(kernel, range(min(plan.axial_reach + 1, paths.slices))))

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import dapsim as dap
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.systems.discretization import discretize
-from dapsim.algorithms.systems.rays import RayPaths, half_diagonal_losses, load_absorber
+from dapsim.algorithms.systems.ray_paths import RayPaths, boundary_losses
+from dapsim.algorithms.systems.rays import load_absorber
 from dapsim.algorithms.systems.rebin import Rebin, load_rebin
 from dapsim.algorithms.systems.sweep import BlurredSweep, Sweep, load_sweep
 from dapsim.algorithms.systems.views import HeldViews
@@ -46,7 +47,6 @@ class VolumeProjector:
             return volume[:size] + volume[size:].swapaxes(0, 2)
 
 
-@dap.program
 @dap.section("turn")
 def both_ways(volume: dap.Plane) -> dap.Plane:
     """The rows of a volume, and then its columns, which the views from the sides sweep over."""
@@ -55,11 +55,11 @@ def both_ways(volume: dap.Plane) -> dap.Plane:
 
 @dap.program
 @dap.section("attenuation")
-def bin_survival(projector: VolumeProjector, pixel_length: float, mu: dap.Plane) -> dap.Plane:
+def bin_survival(projector: VolumeProjector, mu: dap.Plane) -> dap.Plane:
     """exp(-integral of the attenuation) along each bin's whole line, within its own slice."""
     if isinstance(projector.sweep, BlurredSweep):
         projector = replace(projector, sweep=replace(projector.sweep, kernels=()))
-    return dap.exp(projector.forward(mu) * -pixel_length)
+    return dap.exp(-projector.forward(mu))
 
 
 def load_volume_projectors(
@@ -79,12 +79,12 @@ def load_volume_projectors(
     ]
     if mu is None:
         return projectors
+    per_pixel = mu.swapaxes(0, 1) * (geometry.millimeters / 10)
     if system.modality == "pet":
-        held, length = array.load(mu.swapaxes(0, 1), dtype, "attenuation map"), geometry.millimeters
-        return [replace(p, bin_survival=bin_survival(p, length / 10, held)) for p in projectors]
-    losses = half_diagonal_losses(mu.swapaxes(0, 1), geometry.millimeters)
-    typical = float((losses**2).sum() / losses.sum()) if losses.any() else 0.5
-    held = both_ways(array.load(losses, dtype, "attenuation map"))
+        held = array.load(per_pixel, dtype, "attenuation map")
+        return [replace(p, bin_survival=bin_survival(p, held)) for p in projectors]
+    losses, typical = boundary_losses(per_pixel)
+    held = array.load(losses, dtype, "attenuation map")
     for k, (projector, each) in enumerate(zip(projectors, paths, strict=True)):
         rays = replace(projector.sweep.rays, absorber=load_absorber(array, each, held, typical))
         projectors[k] = replace(projector, sweep=replace(projector.sweep, rays=rays))

@@ -1,0 +1,68 @@
+"""Moves along the columns, by distances that the control unit reads from a table of [view, k]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+import dapsim as dap
+from dapsim.algorithms.problem import Indices
+from dapsim.algorithms.systems.diffusion import Index
+
+
+@dataclass(frozen=True)
+class Slide:
+    """`out[:, i] = plane[:, i + distance]`. A short range needs only a few stages."""
+
+    routes: dap.Plane  # a stack, with one for each distance
+    choices: dap.Plane
+
+    def __call__(self, plane: dap.Plane, view: dap.Plane, k: Index, fill: int = 0) -> dap.Plane:
+        route = self.routes[self.choices[view, k]]
+        moved = plane.move(route)
+        return dap.where(dap.full(plane.shape, True).move(route), moved, fill) if fill else moved
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Puts a plane into a wider one, at a column from a table. `back` is the transpose."""
+
+    outward: Slide
+    homeward: Slide
+    narrow: int
+    wide: int
+
+    def forward(self, plane: dap.Plane, view: dap.Plane, k: Index) -> dap.Plane:
+        return self.outward(widened(plane, self.wide), view, k)
+
+    def back(self, plane: dap.Plane, view: dap.Plane, k: Index) -> dap.Plane:
+        return widened(self.homeward(plane, view, k), self.narrow)
+
+
+def widened(plane: dap.Plane, width: int) -> dap.Plane:
+    """Padded with zeros, or cut, at the right."""
+    return plane.resize((plane.shape[0], width))
+
+
+def load_whole_numbers(array: dap.Array, values: Indices, most: int) -> dap.Plane:
+    return array.load(values, f"uint{max(most, 1).bit_length()}", "ray tables")
+
+
+def load_slide(
+    array: dap.Array, rows: int, distances: Indices, span: tuple[int, int], cyclic: bool = False
+) -> Slide:
+    """`span` bounds the distances of every subset of the views, which gives all the same shapes."""
+    low, high = span
+    choices = load_whole_numbers(array, distances - low, high - low)
+    every = np.minimum(low + np.arange(2**choices.dtype.bits), high)  # that such a word can name
+    routes = np.broadcast_to(every[:, None, None], (every.size, rows, 1))
+    return Slide(array.load(routes, dap.route(low, high, cyclic=cyclic), "ray routes"), choices)
+
+
+def load_placement(
+    array: dap.Array, rows: int, columns: Indices, last: int, narrow: int, wide: int
+) -> Placement:
+    """At columns from 0 to `last`. What overhangs the wider plane is lost."""
+    outward = load_slide(array, rows, -columns, (-last, 0))
+    return Placement(outward, load_slide(array, rows, columns, (0, last)), narrow, wide)
