@@ -12,12 +12,15 @@ from dapsim.language.functions import maximum, minimum, sqrt
 from dapsim.language.plane import Plane, as_real, where
 
 
-class Complex(NamedTuple):
-    """Two planes of one shape. Its arithmetic takes another `Complex`, a plane or a number."""
-
+class _Parts(NamedTuple):
     real: Plane
     imag: Plane
 
+
+class Complex(_Parts):
+    """Two planes of one shape. Its arithmetic takes another `Complex`, a plane or a number."""
+
+    __slots__ = ()
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the work to this class
 
     @property
@@ -32,8 +35,12 @@ class Complex(NamedTuple):
         return np.asarray(self.read(), dtype)
 
     def map(self, function: Callable[[Plane], Plane]) -> Complex:
-        """A function of each part, as in `z.map(lambda x: x[:8].T)`."""
+        """A function of each part, as in `z.map(lambda x: x.sum(0))`."""
         return Complex(function(self.real), function(self.imag))
+
+    def __getitem__(self, key: Any) -> Complex:  # type: ignore[override]
+        """Elements, as in NumPy. A tuple's `z[:4]` would silently give all of them."""
+        return self.map(lambda x: x[key])
 
     def conj(self) -> Complex:
         return Complex(self.real.copy(), -self.imag)
@@ -48,7 +55,14 @@ class Complex(NamedTuple):
         ratio = where(a == b, 1, small / large)
         return large * sqrt(1 + ratio * ratio)
 
-    def __add__(self, other: Any) -> Complex:  # type: ignore[override]
+    def __eq__(self, other: Any) -> Plane:  # type: ignore[override]
+        real, imag = (other.real, other.imag) if _is_complex(other) else (other, 0)
+        return (self.real == real) & (self.imag == imag)
+
+    def __ne__(self, other: Any) -> Plane:  # type: ignore[override]
+        return ~self.__eq__(other)
+
+    def __add__(self, other: Any) -> Complex:
         if _is_complex(other):
             return Complex(self.real + other.real, self.imag + other.imag)
         real = self.real + other
@@ -61,9 +75,9 @@ class Complex(NamedTuple):
         return Complex(real, self.imag.astype(real.dtype).broadcast(real.shape))
 
     def __rsub__(self, other: Any) -> Complex:
-        return -self + other
+        return (-self).__add__(other)
 
-    def __mul__(self, other: Any) -> Complex:  # type: ignore[override]
+    def __mul__(self, other: Any) -> Complex:
         a, b = self
         if _is_complex(other):
             return Complex(a * other.real - b * other.imag, a * other.imag + b * other.real)
@@ -75,7 +89,7 @@ class Complex(NamedTuple):
         return self * (1 / other) if _is_complex(other) else self.map(lambda x: x / other)
 
     def __rtruediv__(self, other: Any) -> Complex:
-        return self._reciprocal() * other
+        return self._reciprocal().__mul__(other)
 
     def _reciprocal(self) -> Complex:
         a, b = map(as_real, self)
@@ -84,7 +98,7 @@ class Complex(NamedTuple):
         return Complex(c, -d) / (a * c + b * d)
 
     __radd__ = __add__
-    __rmul__ = __mul__  # type: ignore[assignment]
+    __rmul__ = __mul__
 
 
 def _is_complex(value: Any) -> bool:

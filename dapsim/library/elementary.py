@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from functools import wraps
+from typing import Concatenate, ParamSpec
 
 from dapsim.dtypes import DType, boolean, float32
 from dapsim.language.plane import Operand, Plane, as_plane, as_real, constant, routine, where
@@ -11,26 +14,44 @@ from dapsim.language.trace import misuse
 
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 
+P = ParamSpec("P")
 
-def floor(x: Operand) -> Plane:
+
+def _elementwise(
+    function: Callable[Concatenate[Plane, P], Plane],
+) -> Callable[Concatenate[Operand, P], Plane]:
+    """Take numbers too. As with `dap.exp`, the result for one adopts the type of what it meets."""
+
+    @wraps(function)
+    def apply(x: Operand, /, *args: P.args, **options: P.kwargs) -> Plane:
+        plane = as_plane(x)
+        result = function(plane.astype(plane.dtype), *args, **options)
+        if result.dtype.kind == "float" and (plane.role == "weak" or plane is not x):
+            result.role = "weak"
+        return result
+
+    return apply
+
+
+@_elementwise
+def floor(x: Plane) -> Plane:
     """The whole number at or below each element, in the same word type."""
-    x = _settled(x)
     if x.dtype.kind != "float":
         return x
     whole = x.astype(_integer_for(x)).astype(x.dtype)
     return where(_may_have_fraction(x) & (whole != x), where(x < whole, whole - 1, whole), x)
 
 
-def ceil(x: Operand) -> Plane:
+@_elementwise
+def ceil(x: Plane) -> Plane:
     """The whole number at or above each element, in the same word type."""
-    x = _settled(x)
     return -floor(-x) if x.dtype.kind == "float" else x
 
 
 @routine
-def round(x: Operand, decimals: int = 0) -> Plane:
+@_elementwise
+def round(x: Plane, decimals: int = 0) -> Plane:
     """To the nearest whole number, or to some decimal places. A tie goes to the even digit."""
-    x = _settled(x)
     if not isinstance(decimals, int):
         raise misuse("the number of decimal places is an int that is fixed when tracing")
     if x.dtype.kind != "float":
@@ -52,13 +73,15 @@ def _to_multiple(x: Plane, step: int) -> Plane:
     return where(up, count + 1, count) * step
 
 
-def sin(x: Operand) -> Plane:
+@_elementwise
+def sin(x: Plane) -> Plane:
     """The sine of an angle in radians. docs/library.md gives its accuracy and its range."""
-    return _sine(as_real(_settled(x)), 0)
+    return _sine(as_real(x), 0)
 
 
-def cos(x: Operand) -> Plane:
-    return _sine(as_real(_settled(x)), 1)
+@_elementwise
+def cos(x: Plane) -> Plane:
+    return _sine(as_real(x), 1)
 
 
 def _sine(x: Plane, quarter_turns: int) -> Plane:
@@ -98,12 +121,6 @@ def _reduced(x: Plane) -> tuple[Plane, Plane]:
         piece = Fraction(math.floor(left * 2**bits), 2**bits)
         x, left = x - turns * float(piece), left - piece
     return count, x - turns * float(left)
-
-
-def _settled(x: Operand) -> Plane:
-    """With a word type that the numbers in a formula will not change."""
-    plane = as_plane(x)
-    return plane.astype(plane.dtype)
 
 
 def _integer_for(x: Plane) -> DType:

@@ -22,18 +22,18 @@ from dapsim.language.rules import axis_of, common_shape
 from dapsim.language.trace import misuse
 from dapsim.library.complex import Complex, packed
 from dapsim.library.hypercube import Hypercube, bit_of, places, resized
-from dapsim.library.native import checked_array, natively
+from dapsim.library.native import checked_array, last_axis, natively
 from dapsim.library.vectors import fold, unfold
 
 DIGIT_BITS = 5  # choosing among 32 complex constants costs about as much as one complex product
 
 
-def fft(z: Complex | Plane, *, axis: int = -1) -> Complex:
-    """The transform of each line along an axis."""
+def fft(z: Complex | Plane, *, axis: int | None = None) -> Complex:
+    """The transform of each line along an axis, by default the last."""
     return _transform("fft", z, [axis], inverse=False)
 
 
-def ifft(z: Complex | Plane, *, axis: int = -1) -> Complex:
+def ifft(z: Complex | Plane, *, axis: int | None = None) -> Complex:
     return _transform("ifft", z, [axis], inverse=True)
 
 
@@ -46,17 +46,18 @@ def ifft2(z: Complex | Plane, *, axes: Sequence[int] = (-2, -1)) -> Complex:
     return _transform("ifft2", z, axes, inverse=True)
 
 
-def _transform(name: str, z: Complex | Plane, axes: Sequence[int], inverse: bool) -> Complex:
+def _transform(name: str, z: Complex | Plane, given: Sequence[int | None], inverse: bool) -> Complex:
     parts = [as_plane(part) for part in (z if isinstance(z, Complex) else [z])]
     word, shape = common_dtype(parts), common_shape([part.shape for part in parts])
     parts = [as_real(checked_array(x.astype(word).broadcast(shape), f"dap.{name}")) for x in parts]
+    axes = [last_axis(shape, f"dap.{name}") if axis is None else axis for axis in given]
     if len({axis_of(shape, axis) for axis in axes}) < len(axes):
         raise misuse(f"dap.{name} takes each axis once, not {tuple(axes)}")
-    axes = tuple(axis for axis in axes if shape[axis] > 1)
+    axes = [axis for axis in axes if shape[axis] > 1]
     mesh = partial(_on_mesh, axes, inverse)
     if parts[0].dtype.bits < 32 or not axes:  # scipy would hide the rounding of a short word
         return mesh(*parts)
-    return natively("fft", partial(_on_host, axes, inverse), mesh, parts, (axes, inverse))
+    return natively("fft", partial(_on_host, axes, inverse), mesh, parts, (*axes, inverse))
 
 
 def _on_host(axes: Sequence[int], inverse: bool, *parts: NDArray[Any]) -> tuple[Any, Any]:

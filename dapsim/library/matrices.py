@@ -21,7 +21,8 @@ def matmul(a: Plane, b: Plane) -> Plane:
     if a.shape[-1] != b.shape[-min(b.ndim, 2)] or len(depths) > 1:
         raise misuse(
             f"shapes {a.shape} and {b.shape} have no matrix product: a row of the first must be as "
-            "long as a column of the second, and two stacks must be equally deep"
+            "long as a column of the second, and two stacks must be equally deep. "
+            "To take a row or a column as a vector, use .ravel()"
         )
     word = common_dtype([a, b])
     a, b = a.astype(word), b.astype(word)

@@ -1,4 +1,4 @@
-"""What the routines share: a check of their argument, and a way to let NumPy stand in for them."""
+"""What the routines share: checks of their arguments, and a way to let NumPy stand in for them."""
 
 from __future__ import annotations
 
@@ -22,6 +22,16 @@ def checked_array(x: Operand, name: str) -> Plane:
     if not plane.shape or plane.dtype.kind == "route":
         raise misuse(f"{name} takes a plane, a stack or a long vector, not a {plane.type} value")
     return plane.astype(plane.dtype)
+
+
+def last_axis(shape: Sequence[int], name: str) -> int:
+    """The default axis. A lone column, such as `x.sum(1)`, would be a 1-D array in NumPy."""
+    if len(shape) == 2 and shape[0] > 1 == shape[1]:
+        raise misuse(
+            f"{name} works along rows, and this is one column: give axis=0 to go down it, "
+            "or axis=-1 if its rows of one element are meant"
+        )
+    return -1
 
 
 def natively(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from types import EllipsisType
 
 import numpy as np
 
@@ -11,15 +12,17 @@ from dapsim.dtypes import DType, boolean
 from dapsim.language.plane import Plane, constant, where
 from dapsim.language.rules import axis_of
 from dapsim.library.hypercube import Hypercube, places, resized
-from dapsim.library.native import checked_array, natively
+from dapsim.library.native import checked_array, last_axis, natively
 from dapsim.library.vectors import fold
 
 
-def sort(x: Plane, axis: int | None = -1) -> Plane:
-    """Each line along an axis in rising order, with NaN last. With `axis=None`, `x.ravel()`."""
+def sort(x: Plane, axis: int | EllipsisType | None = ...) -> Plane:
+    """In rising order along an axis, by default the last. NaN comes last, and None is `ravel`."""
     x = checked_array(x, "dap.sort")
     if axis is None:
         x, axis = x.ravel(), 0
+    elif axis is ...:
+        axis = last_axis(x.shape, "dap.sort")
     axis_of(x.shape, axis)
     if x.shape[axis] == 1:
         return x

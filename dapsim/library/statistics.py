@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
 from dapsim.dtypes import DType, float16, float32, int32, int64
 from dapsim.language.plane import Axes, Plane, as_plane, as_real, routine, where
@@ -59,6 +60,12 @@ def _place_of(
         first = where(holds, place, last).min(axis, keepdims=keepdims)
         return first.astype(int32 if last <= int32.max else int64)
 
-    found = natively(name, partial(getattr(np.ndarray, name), axis=axis), mesh, [x], (axis,))
+    found = natively(name, partial(_on_host, name, axis), mesh, [x], (axis,))
     found.bounds = 0, last
     return found
+
+
+def _on_host(name: str, axis: int | None, x: NDArray[Any]) -> Any:
+    x = x.view()
+    x.flags.writeable = True  # nothing is written, but NumPy would copy a read-only array first
+    return getattr(x, name)(axis)

@@ -103,7 +103,7 @@ def _edges(word: DType, bins: Any, range: Any) -> NDArray[Any]:
             "a list of edges. To follow the data, scale it first by its x.min() and x.max()"
         )
     try:
-        edges = np.histogram_bin_edges(np.empty(0, word.storage), bins, range)
+        edges: NDArray[Any] = np.histogram_bin_edges(np.empty(0, word.storage), bins, range)
     except (TypeError, ValueError) as error:
         raise misuse(f"these are no bins for a histogram: {error}") from None
     if len(edges) < 2 or np.isnan(edges).any():
@@ -128,7 +128,7 @@ def _count_bins(edges: NDArray[Any], x: Plane) -> Plane:
 def _beyond(x: Plane, edge: float, strictly: bool) -> Plane:
     """x >= edge, or x > edge, exactly, even where x's type cannot hold the edge."""
     if x.dtype.kind == "float":
-        nearest = x.dtype.cast(edge).item()
+        nearest = float(x.dtype.cast(edge))
         return x > nearest if nearest < edge or (strictly and nearest == edge) else x >= nearest
     if edge < x.dtype.min or edge > x.dtype.max:
         return full(x.shape, edge < x.dtype.min)

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import scipy.fft
 from clock import show
-from workloads import noise
+from workloads import GALLERY, gallery_row, noise
 
 import dapsim as dap
 
@@ -73,6 +73,10 @@ def race(name, ours, theirs, data):
         "NumPy ms": numpy,
         "ratio": own / numpy,
     }
+
+
+def cycles():
+    print(*map(gallery_row, GALLERY), sep="\n")
 
 
 def speed():

@@ -1,6 +1,6 @@
 """Classic workloads of array processors, each with its data and a NumPy check.
 
-docs/library.md lists their cycles, and library_figures.py times them.
+docs/library.md lists their cycles.
 """
 
 from collections.abc import Callable
@@ -232,3 +232,27 @@ WORKLOADS = {
         for name in ("cumsum", "argmax", "mean", "floor", "round", "sin")
     },
 }
+
+PRESETS = ("dap510", "dap610", "icl-dap", "mpp")
+GALLERY = {  # the length of a side, and the words for it
+    "sort": (128, "`sort(x, None)`, `int32`"),
+    "fft2": (128, "`fft2`, complex"),
+    "matmul": (128, "`a @ b`"),
+    "lookup": (128, "`lookup`, 256 entries, `uint8`"),
+    "bincount": (128, "`bincount`, 256 values, `uint8`"),
+    "histogram": (128, "`histogram`, 64 bins"),
+    **{name: (128, f"`{name}`") for name in ("cumsum", "argmax", "mean", "floor", "round", "sin")},
+    "heat": (64, "Heat equation, 64x64x64, 10 steps"),
+    "ising": (64, "Ising model, 64x64x64, `int8`, 2 sweeps"),
+    "multigrid": (128, "Multigrid, 5 V-cycles"),
+    "int8 layer": (128, "3x3 convolution layer, 8 to 16 channels, `int8`"),
+    "binary layer": (128, "The same layer, `bool`"),
+    "mandelbrot": (128, "Mandelbrot set, 100 steps"),
+    "fixed-point mandelbrot": (128, "The same set, `int16` fixed point"),
+}
+
+
+def gallery_row(name):
+    """A line of the table in docs/library.md."""
+    n, words = GALLERY[name]
+    return " | ".join([f"| {words}", *(f"{WORKLOADS[name].cycles(n, m):,}" for m in PRESETS)]) + " |"

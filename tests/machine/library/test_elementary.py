@@ -58,3 +58,8 @@ def test_a_large_angle_loses_accuracy_gradually_and_then_gives_nan():
     [found] = results(dap.sin, x, engines=["oracle"])
     assert_same(np.isnan(found), x >= 2**20)
     assert not (abs(found - np.sin(x.astype("f8"))) > x * 2.0**-23).any()
+
+
+def test_a_function_of_a_number_does_not_widen_a_short_plane():
+    scaled = dap.program(lambda x, angle: x * dap.cos(angle) * dap.floor(2.5) * dap.sin(1))
+    assert scaled(dap.Array(engine="count").load([1.0], "float16"), 0.5).dtype == dap.float16

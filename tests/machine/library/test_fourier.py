@@ -71,7 +71,7 @@ def test_a_convolution():
 
 def test_complex_arithmetic():
     def formulas(z, w, x):
-        sums = [z + w, z - w, z + x, z - x, 2 - z, 1j + z, -z, z.conj(), abs(z * 1e30)]
+        sums = [z + w, z - w, z + x, z - x, 2 - z, 1j + z, -z, z.conj(), abs(z * 1e30), z[:2]]
         return [*sums, z * w, z * x, 2j * z, np.float32(3) * z, z / w, z / x, z / 2j, 1 / z]
 
     (a, b, z), (c, d, w) = noise((3, 4)), noise((1, 4))
@@ -84,6 +84,14 @@ def test_complex_arithmetic():
         assert_close(value, expected)
 
 
+def test_complex_values_compare_element_by_element():
+    x = np.array([[0, 1, 2]], "i1")
+    compared = lambda x: [dap.Complex(x, x) == 0, dap.Complex(x, x) != 1 + 1j]  # noqa: E731
+    [found] = results(compared, x, engines=["oracle"])
+    assert np.array_equal(found, [x == 0, x != 1])
+
+
 def test_refusals():
     assert "no axis -2" in refusal(dap.fft2, np.ones(4))
+    assert "one column" in refusal(lambda x: dap.fft(x[:, 0]), np.ones((2, 2)))
     assert "each axis once" in refusal(lambda x: dap.fft2(x, axes=(1, -1)), np.ones((2, 2)))

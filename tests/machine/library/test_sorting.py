@@ -40,4 +40,5 @@ def test_sorted_indices_are_still_known_to_be_in_range():
 
 def test_refusals():
     assert "no axis 2" in refusal(lambda x: dap.sort(x, 2), np.ones((2, 2)))
+    assert "one column" in refusal(lambda x: dap.sort(x.sum(1)), np.ones((2, 2)))
     assert "not a scalar" in refusal(dap.sort, 1.0)
