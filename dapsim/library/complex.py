@@ -57,7 +57,8 @@ class Complex(_Parts):
 
     def __eq__(self, other: Any) -> Plane:  # type: ignore[override]
         real, imag = (other.real, other.imag) if _is_complex(other) else (other, 0)
-        return (self.real == real) & (self.imag == imag)
+        equal: Plane = (self.real == real) & (self.imag == imag)
+        return equal
 
     def __ne__(self, other: Any) -> Plane:  # type: ignore[override]
         return ~self.__eq__(other)

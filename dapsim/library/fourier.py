@@ -46,7 +46,9 @@ def ifft2(z: Complex | Plane, *, axes: Sequence[int] = (-2, -1)) -> Complex:
     return _transform("ifft2", z, axes, inverse=True)
 
 
-def _transform(name: str, z: Complex | Plane, given: Sequence[int | None], inverse: bool) -> Complex:
+def _transform(
+    name: str, z: Complex | Plane, given: Sequence[int | None], inverse: bool
+) -> Complex:
     parts = [as_plane(part) for part in (z if isinstance(z, Complex) else [z])]
     word, shape = common_dtype(parts), common_shape([part.shape for part in parts])
     parts = [as_real(checked_array(x.astype(word).broadcast(shape), f"dap.{name}")) for x in parts]

@@ -255,4 +255,6 @@ GALLERY = {  # the length of a side, and the words for it
 def gallery_row(name):
     """A line of the table in docs/library.md."""
     n, words = GALLERY[name]
-    return " | ".join([f"| {words}", *(f"{WORKLOADS[name].cycles(n, m):,}" for m in PRESETS)]) + " |"
+    return (
+        " | ".join([f"| {words}", *(f"{WORKLOADS[name].cycles(n, m):,}" for m in PRESETS)]) + " |"
+    )

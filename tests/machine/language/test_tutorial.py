@@ -40,7 +40,9 @@ def heat(tutorial, array):
 
 
 def find_shift(tutorial, array):
-    found = tutorial.find_shift(array.load(A[:4, :8]), array.load(np.roll(A[:4, :8], (3, 2), (0, 1))))
+    found = tutorial.find_shift(
+        array.load(A[:4, :8]), array.load(np.roll(A[:4, :8], (3, 2), (0, 1)))
+    )
     assert [*map(int, found)] == [3, 2]
 
 
@@ -57,7 +59,9 @@ def components(tutorial, array):
     assert tutorial.same_regions(tutorial.components(array.load(PIXELS)).read(), PIXELS)
 
 
-@pytest.mark.parametrize("check", [life, jacobi, poisson, heat, find_shift, ising, cannon, components])
+@pytest.mark.parametrize(
+    "check", [life, jacobi, poisson, heat, find_shift, ising, cannon, components]
+)
 def test_program_is_right_on_both_engines(tutorial, check):
     fast, bits = dap.Array(engine="fast"), dap.Array(engine="bits")
     check(tutorial, fast)

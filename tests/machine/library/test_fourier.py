@@ -18,11 +18,11 @@ def assert_close(found, expected, tolerance=3e-6):
     assert abs(found - expected).max() < tolerance * abs(expected).max()
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 8, 12, 17, 32, 100, 128, 2048])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 8, 9, 14, 32, 256])
 def test_any_length_as_a_row_and_as_a_long_vector(length):
     def both_ways(real, imag):
         z = dap.Complex(real, imag)
-        return [dap.fft(z), dap.ifft(z)]
+        return [dap.fft(z, axis=-1), dap.ifft(z, axis=-1)]
 
     for shape in (2, length), (length,):
         real, imag, z = noise(shape)
