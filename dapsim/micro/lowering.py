@@ -392,7 +392,7 @@ def _check_length(op: Op, length: int, what: str) -> None:
     if length > MAX_LENGTH:
         raise ProgramError(
             f"{op.place}: {op.name} takes up to {MAX_LENGTH:,} {what}: "
-            "fold the data into a squarer plane"
+            "fold the data into a squarer shape"
         )
 
 
