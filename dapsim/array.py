@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, get_args
@@ -36,7 +37,7 @@ R = TypeVar("R")
 
 MAX_ELEMENTS = 2**30  # in one plane, so that a 32-bit index reaches them all
 
-EngineName = Literal["fast", "bits", "count"]
+EngineName = Literal["fast", "bits", "count", "gpu"]
 
 
 class Lazy(NamedTuple):
@@ -155,8 +156,8 @@ on_new_array: ContextVar[Callable[[Array, Setup], Setup] | None] = ContextVar(
 class Array:
     """One machine, with its local memory and its ledger. Use it from one thread at a time.
 
-    `engine` is "fast" (compiled loops), "bits" (the microcode, bit by bit) or "count" (cycles and
-    memory only, with no data). `threads` limits the fast engine's use of the host's cores.
+    `engine` is "fast" (compiled loops), "gpu" (through JAX), "bits" (the microcode, bit by bit) or
+    "count" (cycles and memory only, with no data). `threads` limits the fast engine's cores.
     With `overcommit`, what exceeds local memory runs all the same, and `ledger.fits` tells.
     """
 
@@ -198,6 +199,12 @@ class Array:
             from dapsim.bits.engine import BitEngine
 
             return BitEngine(self.machine, self.mapping)
+        if self.engine == "gpu":
+            if not find_spec("jax"):
+                raise InputError('the engine "gpu" needs JAX: install dapsim[gpu], or use "fast"')
+            from dapsim.gpu.engine import GpuEngine
+
+            return GpuEngine()
         return CountEngine()
 
     def load(

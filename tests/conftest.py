@@ -1,12 +1,39 @@
+import os
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from dapsim.dtypes import DType
 
 settings.register_profile(
     "dapsim", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("dapsim")
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # set it to cuda to test the GPU engine on a card
+
+
+def pytest_runtest_setup(item):
+    if "gpu" in item.nodeid and not find_spec("jax"):
+        pytest.skip("JAX is not installed")
+
+
+@pytest.fixture
+def as_xla_rounds(monkeypatch):
+    """XLA on a CPU takes subnormal numbers for zero. There, so do test data and the oracle."""
+    cast = DType.cast
+
+    def flushed(dtype, values):
+        words = cast(dtype, values)
+        if dtype.kind != "float":
+            return words
+        return np.where(abs(words) < np.finfo(words.dtype).tiny, np.copysign(0, words), words)
+
+    if os.environ["JAX_PLATFORMS"] == "cpu":
+        monkeypatch.setattr(DType, "cast", flushed)
 
 
 @pytest.fixture

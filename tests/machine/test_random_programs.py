@@ -1,4 +1,4 @@
-"""One suite for both engines: random programs, shapes, grids, mappings and edges."""
+"""One suite for all engines: random programs, shapes, grids, mappings and edges."""
 
 from dataclasses import replace
 
@@ -36,3 +36,8 @@ def test_stacks_on_the_bit_engine(first):
 @pytest.mark.parametrize("seed", range(2000, 2008))
 def test_stacks_on_the_fast_engine(seed):
     check(Case(seed, stacked=True), "fast")
+
+
+@pytest.mark.parametrize("seed", [*range(4), *range(2000, 2004)])
+def test_the_gpu_engine_gives_the_oracles_values_and_ledger(seed, as_xla_rounds):
+    check(Case(seed, stacked=seed >= 2000), "gpu")
