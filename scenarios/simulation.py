@@ -20,7 +20,7 @@ from dapsim.settings import unknown
 class Estimation(Common):
     """An experiment that solves for an image."""
 
-    engine: Literal["fast", "bits"] = "fast"
+    engine: Literal["fast", "gpu", "bits"] = "fast"
     solver: SolverName = "array"
     check: bool = False  # run both solvers and compare
     weight: Weight = None

@@ -32,8 +32,9 @@ def as_xla_rounds(monkeypatch):
             return words
         return np.where(abs(words) < np.finfo(words.dtype).tiny, np.copysign(0, words), words)
 
-    if os.environ["JAX_PLATFORMS"] == "cpu":
+    if flushes := os.environ["JAX_PLATFORMS"] == "cpu":
         monkeypatch.setattr(DType, "cast", flushed)
+    return flushes
 
 
 @pytest.fixture

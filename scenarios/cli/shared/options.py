@@ -67,7 +67,9 @@ OptionalMachine = Annotated[
     ),
 ]
 Mapping = Annotated[Layout, machine("A block of pixels for each PE, or tiles of the image.")]
-Engine = Annotated[Literal["fast", "bits"], machine("Compiled loops, or the microcode bit by bit.")]
+Engine = Annotated[
+    Literal["fast", "gpu", "bits"], machine("Compiled loops, a GPU, or the microcode bit by bit.")
+]
 Solver = Annotated[SolverName, machine("The per-PE program, or plain float64 NumPy.")]
 Check = Annotated[bool, machine("Run both solvers and compare.", "--check")]
 

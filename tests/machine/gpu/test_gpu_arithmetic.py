@@ -9,8 +9,6 @@ from oracle import oracle_array
 
 import dapsim as dap
 
-pytestmark = pytest.mark.usefixtures("as_xla_rounds")
-
 ORDERED = [operator.lt, operator.le, operator.eq, operator.ne, dap.minimum, dap.maximum]
 SHARED = [operator.add, operator.sub, operator.mul, *ORDERED, lambda a, b: -abs(a)]
 WHOLE = [operator.floordiv, operator.mod, operator.xor, lambda a, b: ~a >> a.dtype.bits // 2 << 1]
@@ -34,7 +32,7 @@ TARGETS = ["bool", "int5", "uint32", "int64", "uint64", "float16", "float24", "f
 @pytest.mark.parametrize(
     "name", ["int8", "uint3", "int37", "uint64", "float16", "float24", "float32", "float64"]
 )
-def test_operations_and_conversions_are_exact(name):
+def test_operations_and_conversions_are_exact(name, as_xla_rounds):
     dtype = dap.dtype(name)
     operations = SHARED + (WHOLE if dtype.is_integer else REAL + TEMPTING)
 
@@ -45,13 +43,13 @@ def test_operations_and_conversions_are_exact(name):
     pairs = np.array(samples.pairs(np.random.default_rng(0), dtype, 4000))[:, :4000].reshape(
         2, 40, -1
     )
+    if as_xla_rounds and dtype in (dap.float32, dap.float64):
+        pairs[abs(pairs) < 2 * dtype.tiny] *= 4  # a CPU also flushes what would round up to `tiny`
     found, expected = (
         [plane.read() for plane in everything(*(array.load(words, dtype) for words in pairs))]
         for array in (dap.Array("mpp", engine="gpu"), oracle_array("mpp"))
     )
     for number, (got, wanted) in enumerate(zip(found, expected, strict=True)):
-        if got.dtype.kind == "f":  # a CPU also flushes what would round up to a normal number
-            wanted[(got == 0) & (abs(wanted) == np.finfo(got.dtype).tiny)] *= 0
         np.testing.assert_array_equal(got, wanted, f"result {number}", strict=True)
         assert (np.signbit(got) == np.signbit(wanted))[wanted == 0].all(), number
 
