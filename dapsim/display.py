@@ -23,7 +23,8 @@ Rows = Sequence[Mapping[str, Any]]
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 NO_DATA = "#7a9cc6"
 MAX_SIDE = 320  # pixels of an image in a page
-MAX_SLICES = 144
+MAX_SLICES = 196
+MAX_DOTS = 3_000_000  # in all the slices of a volume in a page
 DARK = 0.02  # of white
 GRAY_SHARE = 0.75  # of a scale that goes on past white
 
@@ -170,20 +171,34 @@ class Sheet(NamedTuple):
     tiles: NDArray[Any]
     numbers: range  # of the first slice in each tile
     remarks: list[str]  # how the tiles differ from the slices
+    margin: int  # pixels left out on each side
+    step: int  # pixels in a dot, each way
 
     @classmethod
-    def of(cls, volume: NDArray[Any], white: float, side: int = MAX_SIDE) -> Sheet:
-        """A margin that is dark in every slice is left out."""
-        peaks = np.fmax.reduce(volume)
-        lit = np.argwhere(peaks > DARK * white)
-        gaps = (lit.min(), *(np.array(peaks.shape) - 1 - lit.max(axis=0))) if lit.size else (0,)
-        margin, (rows, cols) = min(gaps) * 3 // 4, peaks.shape
+    def of(cls, volume: NDArray[Any], margin: int, side: int = MAX_SIDE) -> Sheet:
+        slices, rows, cols = volume.shape
         middle = volume[:, margin : rows - margin, margin : cols - margin]
-        depth, step = math.ceil(len(volume) / MAX_SLICES), math.ceil(max(middle.shape[1:]) / side)
+        depth = math.ceil(slices / MAX_SLICES)
+        side = min(side, math.isqrt(MAX_DOTS * depth // slices))
+        step = math.ceil(max(middle.shape[1:]) / side)
         remarks = ["the middle {}x{} pixels".format(*middle.shape[1:])] * bool(margin)
         remarks += [f"each tile is the maximum over {depth} slices"] * (depth > 1)
         remarks += [f"each dot is the maximum over {step}x{step} pixels"] * (step > 1)
-        return cls(block_maxima(middle, depth, step, step), range(0, len(volume), depth), remarks)
+        tiles = block_maxima(middle, depth, step, step)
+        return cls(tiles, range(0, slices, depth), remarks, margin, step)
+
+
+def dark_margin(volume: NDArray[Any], white: float) -> int:
+    """Most of the pixels, on every side, that are dark in all the slices."""
+    peaks = np.fmax.reduce(volume)
+    lit = np.argwhere(peaks > DARK * white)
+    gaps = (lit.min(), *(np.array(peaks.shape) - 1 - lit.max(axis=0))) if lit.size else (0,)
+    return int(min(gaps)) * 3 // 4
+
+
+def busiest(volume: NDArray[Any]) -> int:
+    """The slice with the largest sum."""
+    return int(np.nansum(volume, axis=(1, 2), dtype=float).argmax())
 
 
 def is_missing(image: NDArray[Any]) -> bool:
@@ -192,11 +207,16 @@ def is_missing(image: NDArray[Any]) -> bool:
 
 def image_url(image: NDArray[Any], scale: Scale) -> str:
     """An image as an inline PNG of the scale's colours, with one more for no-data."""
+    levels = np.interp(np.atleast_2d(image), *scale.knots) * 254
+    palette = scale.colors.tobytes() + bytes.fromhex(NO_DATA[1:])
+    return palette_url(np.nan_to_num(levels.round(), nan=255), palette)
+
+
+def palette_url(levels: NDArray[Any], palette: bytes, channels: str = "RGB") -> str:
     from PIL import Image
 
-    levels = np.interp(np.atleast_2d(image), *scale.knots) * 254
-    picture = Image.fromarray(np.nan_to_num(levels.round(), nan=255).astype(np.uint8))
-    picture.putpalette(scale.colors.tobytes() + bytes.fromhex(NO_DATA[1:]))
+    picture = Image.fromarray(levels.astype(np.uint8))
+    picture.putpalette(palette, channels)
     buffer = io.BytesIO()
     picture.save(buffer, "png")
     return data_url(buffer.getvalue())
@@ -216,7 +236,7 @@ def templates() -> Environment:
     )
     environment.filters |= {"cell": cell, "percent": "{:.1%}".format}
     helpers: tuple[Any, ...] = (columns, numeric_columns, table_letters, ticks, data_url, image_url)
-    helpers += (Scale, Sheet, thumbnail, is_missing)
+    helpers += (Scale, Sheet, dark_margin, thumbnail, is_missing)
     environment.globals |= {helper.__name__: helper for helper in helpers} | {"COLORS": COLORS}
     return environment
 

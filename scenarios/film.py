@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from dapsim.display import thumbnail
+from dapsim.display import busiest, thumbnail
 from dapsim.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ MAX_FRAMES = 24
 class Frame(NamedTuple):
     iteration: int
     image: NDArray[Any]
+    slice: int | None = None  # of a volume
 
 
 class Recording(NamedTuple):
@@ -47,7 +48,11 @@ class Film:
         return self._then(step) if self._then else None
 
     def _take(self, step: Step) -> None:
-        self.frames.append(Frame(step.iteration, thumbnail(step.image())))
+        image, filmed = step.image(), None
+        if image.ndim == 3:
+            filmed = self.frames[0].slice if self.frames else busiest(image)
+            image = image[filmed]
+        self.frames.append(Frame(step.iteration, thumbnail(image), filmed))
         if len(self.frames) > MAX_FRAMES:
             del self.frames[1::2]
             self._spacing **= 2

@@ -11,6 +11,7 @@ from typing import IO, Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
 from matplotlib.colors import FuncNorm, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
@@ -78,23 +79,33 @@ def show(
     return drawn
 
 
+def with_hot_colors(
+    values: NDArray[Any], imshow: dict[str, Any]
+) -> tuple[dict[str, Any], list[float]]:
+    """A style that colours what lies above `vmax`, and then the marks for its colour bar."""
+    top = float(np.max(values, initial=-np.inf, where=np.isfinite(values)))
+    if "cmap" in imshow or "vmin" not in imshow or not 0 < imshow.get("vmax", top) < top:
+        return imshow, []
+    style = dict(imshow)
+    scale = display.Scale(style.pop("vmin"), style.pop("vmax"), top)
+    knots, places = scale.knots
+    both_ways = (lambda v: np.interp(v, knots, places), lambda p: np.interp(p, places, knots))
+    style["norm"] = FuncNorm(both_ways, scale.black, top)
+    style["cmap"] = ListedColormap(scale.colors / 255).with_extremes(bad=display.NO_DATA)
+    return style, [*display.ticks(scale.black, scale.white), knots[len(knots) // 2], top]
+
+
+def mark(bar: Colorbar | None, marks: list[float]) -> None:
+    if bar and marks:
+        bar.set_ticks(marks, labels=[display.cell(float(f"{value:.3g}")) for value in marks])
+
+
 def _show_alone(
     made: Figure, image: NDArray[Any], title: str, label: str, imshow: dict[str, Any]
 ) -> None:
-    """Fill a figure with one image. What lies above `vmax` is drawn in colour, and not clipped."""
     made.suptitle(literal(title))
-    top = float(np.max(image, initial=-np.inf, where=np.isfinite(image)))
-    if "cmap" in imshow or "vmin" not in imshow or not 0 < imshow.get("vmax", top) < top:
-        show(made.axes[0], image, label=label, **imshow)
-        return
-    scale = display.Scale(imshow.pop("vmin"), imshow.pop("vmax"), top)
-    values, places = scale.knots
-    both_ways = (lambda v: np.interp(v, values, places), lambda p: np.interp(p, places, values))
-    imshow["norm"] = FuncNorm(both_ways, scale.black, top)
-    imshow["cmap"] = ListedColormap(scale.colors / 255).with_extremes(bad=display.NO_DATA)
-    if bar := show(made.axes[0], image, label=label, **imshow).colorbar:
-        marks = [*display.ticks(scale.black, scale.white), values[len(values) // 2], top]
-        bar.set_ticks(marks, labels=[display.cell(float(f"{mark:.3g}")) for mark in marks])
+    style, marks = with_hot_colors(image, imshow)
+    mark(show(made.axes[0], image, label=label, **style).colorbar, marks)
 
 
 def picture(
@@ -112,9 +123,8 @@ def picture(
 def montage(volume: NDArray[Any], title: str, label: str, **imshow: Any) -> Figure:
     """Slices on one scale, numbered from 0, less any margin that is dark in them all."""
     side = MONTAGE_PIXELS // math.ceil(math.sqrt(min(len(volume), display.MAX_SLICES)))
-    shown, numbers, remarks = display.Sheet.of(
-        volume, imshow.get("vmax") or white_point(volume), side
-    )
+    margin = display.dark_margin(volume, imshow.get("vmax") or white_point(volume))
+    shown, numbers, remarks, *_ = display.Sheet.of(volume, margin, side)
     across = math.ceil(math.sqrt(len(numbers)))
     down = math.ceil(len(numbers) / across)
     _, rows, cols = shown.shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,27 @@ MAX_VALUES = 1 << 28  # a volume of 512 x 512 x 1,024
 Content = Literal["projections", "image"]
 Direction = Literal["ccw", "cw"]
 Position = tuple[float | None, ...]  # in mm, towards the patient's left, back and feet
+HOUNSFIELD = "HU"
+
+
+class Window(NamedTuple):
+    """An energy window. It may have several ranges, each from and to so many keV."""
+
+    ranges: tuple[tuple[float, float], ...] = ()
+    name: str = ""
+
+    @property
+    def width(self) -> float:
+        return sum(high - low for low, high in self.ranges)
+
+    @property
+    def energy(self) -> float | None:
+        """The middle of its range, if it has just one."""
+        return sum(self.ranges[0]) / 2 if len(self.ranges) == 1 else None
+
+    def __str__(self) -> str:
+        limits = (f"{low:g}-{high:g} keV" for low, high in self.ranges)
+        return ", ".join(filter(None, (self.name, *limits)))
 
 
 @dataclass(frozen=True)
@@ -29,10 +50,15 @@ class Header:
     start_angle: float | None = None
     direction: Direction | None = None
     center_offset: float | None = None
-    radius: float | None = None
+    radius: float | tuple[float, ...] | None = None  # one for all views, or one for each
     pixel_size: float | None = None
     slice_spacing: float | None = None
     center: Position = (None, None, None)  # of the image, or of the one that projections give
+    tilt: tuple[Position, ...] | None = None  # where columns, rows and slices run, if askew
+    frame: str | None = None  # DICOM's name for the coordinates that `center` is in
+    windows: tuple[Window, ...] = ()
+    window: int | None = None  # the one that was read, from 1
+    kilovolts: float | None = None  # of a CT's tube
     units: str | None = None
     bands: tuple[str, ...] = ()  # the names of a TIFF's bands or pages, if it has several
     georeference: Mapping[str, Any] | None = None  # opaque: `write_image` puts it into a GeoTIFF
@@ -41,6 +67,24 @@ class Header:
     def noting(self, *notes: str) -> Header:
         return replace(self, notes=(*self.notes, *notes))
 
+    @property
+    def is_placed(self) -> bool:
+        return any(mm is not None for mm in self.center)
+
+    @property
+    def spacings(self) -> tuple[float, float, float]:
+        """Between slices, rows and columns. Voxels of unknown size are cubes, or 1 mm wide."""
+        across = self.pixel_size or 1.0
+        return self.slice_spacing or across, across, across
+
+    def affine(self, shape: Sequence[int]) -> NDArray[np.float64]:
+        """From (slice, row, col, 1) to mm towards the left, back and feet. No centre means 0."""
+        matrix = np.eye(4)
+        matrix[:3, :3] = np.array(self.tilt or np.eye(3), float)[::-1].T * self.spacings
+        middle = (np.array(shape) - 1) / 2
+        matrix[:3, 3] = [mm or 0 for mm in self.center] - matrix[:3, :3] @ middle
+        return matrix
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -48,6 +92,7 @@ class Dataset:
 
     values: NDArray[Any]
     header: Header = field(default_factory=Header)
+    scatter: NDArray[Any] | None = None  # expected among projections, if other windows gave it
 
 
 @dataclass(frozen=True)
@@ -61,8 +106,8 @@ class Request:
     choosing: str = "with --energy-window"  # how this caller's user picks a window
 
 
-def sides(shape: Sequence[int]) -> str:
-    return " x ".join(f"{side:,}" for side in shape) or "1"
+def sides(shape: Sequence[float], style: str = ",") -> str:
+    return " x ".join(f"{side:{style}}" for side in shape) or "1"
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -26,6 +26,7 @@ READERS = {  # the module here that reads each ending
     "png": (".png",),
     "text": (".csv", ".tsv", ".txt", ".dat", ".asc"),
 }
+WITH_VARIABLES = (".npz", ".mat")
 RAW_ENDINGS = {".s": ".hs", ".v": ".hv", ".i33": ".h33", ".a00": ".h00"}
 WRITERS = {"nifti": "nifti", "interfile": "interfile", "geotiff": "tiff"}  # and their modules
 
@@ -33,6 +34,7 @@ WRITERS = {"nifti": "nifti", "interfile": "interfile", "geotiff": "tiff"}  # and
 def read(path: str | Path, band: int | str | None = None) -> Dataset:
     """An image, as [row, col] or [slice, row, col]. FILE:NAME picks one array of several.
 
+    A folder of DICOM slices is one image, and FOLDER:N picks one series of several.
     `band` picks one image of a stack: by its number, from 1, or by its description in a TIFF.
     """
     dataset = _read(Path(path), Request("image", band=band))
@@ -77,18 +79,26 @@ def _without_unit_axis(dataset: Dataset, axis: int) -> Dataset:
     return dataset
 
 
+def split_name(path: Path) -> tuple[Path, str]:
+    """The file, and the NAME or N after it: one of its arrays, energy windows, bands or series."""
+    name, colon, part = path.name.rpartition(":")
+    numbered = colon and part.isdecimal() and not path.exists()
+    if numbered or name.lower().endswith(WITH_VARIABLES):
+        return path.parent / name, part
+    return path, ""
+
+
 def _part(path: Path, request: Request) -> tuple[Path, Request]:
-    """FILE:NAME is one of a file's arrays, and FILE:N one of its energy windows or bands."""
-    name, _, part = path.name.rpartition(":")
-    if name.lower().endswith((".npz", ".mat")):
-        return path.with_name(name), replace(request, variable=part)
-    if not name or not part.isdecimal() or path.exists():
-        return path, request
+    file, part = split_name(path)
+    if not part:
+        return file, request
+    if file.name.lower().endswith(WITH_VARIABLES):
+        return file, replace(request, variable=part)
     if request.content == "image":
-        return path.with_name(name), replace(request, band=request.band or part)
+        return file, replace(request, band=request.band or part)
     if request.energy_window not in (None, int(part)):
         raise InputError(f"{path} and --energy-window name different windows: leave one out")
-    return path.with_name(name), replace(request, energy_window=int(part))
+    return file, replace(request, energy_window=int(part))
 
 
 def _read(path: Path, request: Request) -> Dataset:
@@ -104,7 +114,7 @@ def _read(path: Path, request: Request) -> Dataset:
             )
         if request.energy_window not in (None, 1) and dataset.header.arc is None:
             raise InputError("it has no energy windows: leave out the window's number")
-        if request.band is not None and reader != "tiff":  # which reads only that band
+        if request.band is not None and reader not in ("tiff", "dicom_series"):  # they choose it
             stack = values if values.ndim == 3 else values[None]
             values = stack[pick_band([str(k + 1) for k in range(len(stack))], request.band)]
     except InputError as error:
@@ -129,9 +139,11 @@ def _module(name: str) -> Any:
 
 
 def _format(path: Path) -> str:
+    if path.is_dir():
+        return "dicom_series"
     if not path.is_file():
         raise InputError(
-            "it is a folder or a device: name one data file"
+            "it is a device: name one data file"
             if path.exists()
             else "there is no such file: check the path"
         )

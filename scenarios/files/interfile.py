@@ -16,6 +16,7 @@ from dapsim.scenarios.files.dataset import (
     Dataset,
     Header,
     Request,
+    Window,
     check_content,
     check_length,
     check_size,
@@ -127,7 +128,8 @@ def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
     windows = keys.count("number of energy windows", 1) or 1
     views = keys.count("number of projections")
     check_size((windows, views, *_frame(keys)))
-    window = pick_window([_window(keys, n) for n in range(1, min(windows, 99) + 1)], request)
+    described = tuple(_window(keys, n) for n in range(1, min(windows, 99) + 1))
+    window = pick_window(described, request)
     starts = _start_angles(keys, windows, views)
     frames = _values(path, keys, (windows, len(starts) * views, *_frame(keys)))[window]
     direction = keys.word("direction of rotation") or "cw"
@@ -142,6 +144,8 @@ def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
         modality="pet" if pet else "spect",
         pixel_size=_spacing(keys, 1),
         slice_spacing=_spacing(keys, 2),
+        windows=described,
+        window=window + 1,
         notes=(f"angles are counted as by {convention.writer}: {convention.rule}",),
     )
     if convention is SIMIND and turn < 0 and starts[0] % 180:
@@ -155,7 +159,7 @@ def _spect(path: Path, keys: Keys, request: Request) -> Dataset:
         np.add.outer(firsts, step * np.arange(views)).ravel(),
         step,
         header,
-        radii=_radii(keys, convention),
+        radii=_radii(keys, convention, windows, len(starts), views),
         offsets=[] if corrected else keys.numbers("X_offset"),
     )
 
@@ -172,10 +176,19 @@ def _convention(keys: Keys) -> Convention:
     return MEDCON if "medcon" in keys.word("conversion program") and origin != "dapsim" else STIR
 
 
-def _radii(keys: Keys, convention: Convention) -> list[float]:
-    """In mm. SIMIND gave centimetres before its version 8."""
+def _radii(
+    keys: Keys, convention: Convention, windows: int, heads: int, views: int
+) -> NDArray[np.float64]:
+    """In mm, for each frame if the header has one for each head or view, in one window or all."""
     old = convention is SIMIND and re.match(r"v[1-7]\b", keys.word("program version"))
-    return [(10 if old else 1) * r for key in ("radius", "radii") for r in keys.numbers(key)]
+    listed = [] if keys.word("orbit") == "circular" else keys.numbers("radii")
+    radii = np.array(listed or keys.numbers("radius") or keys.numbers("radii"), float)
+    radii *= 10 if old else 1  # SIMIND gave centimetres before its version 8
+    if len(radii) in (views, heads * views, windows * heads * views):
+        return np.resize(radii, heads * views)
+    if heads > 1 and len(radii) in (heads, windows * heads):
+        return radii[:heads].repeat(views)
+    return radii
 
 
 def _check_parallel(keys: Keys) -> None:
@@ -186,9 +199,9 @@ def _check_parallel(keys: Keys) -> None:
             raise refuse_collimator(kind)
 
 
-def _window(keys: Keys, number: int) -> str:
+def _window(keys: Keys, number: int) -> Window:
     low, high = (keys.number(f"energy window {end} level [{number}]") for end in ("lower", "upper"))
-    return f"({low:g}-{high:g} keV)" if low and high else ""
+    return Window(((low, high),) if low and high else ())
 
 
 def _start_angles(keys: Keys, windows: int, views: int) -> list[float]:
@@ -206,7 +219,7 @@ def _start_angles(keys: Keys, windows: int, views: int) -> list[float]:
 
 
 def _pet(path: Path, keys: Keys, request: Request) -> Dataset:
-    pick_window([""], request)
+    pick_window([Window()], request)
     if keys.count("matrix size [5]", 1) > 1:
         raise InputError("it is time-of-flight PET, which dapsim does not model: add up those bins")
     tilts = [keys.numbers(f"{end} ring difference per segment") for end in ("minimum", "maximum")]
@@ -371,6 +384,11 @@ def _projection_keys(shape: tuple[int, ...], header: Header) -> dict[str, Any]:
         "start angle": ((header.start_angle or 0) - STIR.zero) % 360,
         "Centre_of_rotation": "Single_value" if header.center_offset else None,
         "!X_offset": (header.center_offset or 0) * (header.pixel_size or 0) or None,
-        "orbit": "Circular",
-        "radius": header.radius or 0,  # STIR insists on the key
+        **_orbit_keys(header.radius),
     }
+
+
+def _orbit_keys(radius: float | tuple[float, ...] | None) -> dict[str, Any]:
+    if isinstance(radius, tuple):
+        return {"orbit": "Non-circular", "radii": f"{{{', '.join(map(str, radius))}}}"}
+    return {"orbit": "Circular", "radius": radius or 0}  # STIR insists on the key

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from dapsim.errors import InputError
-from dapsim.scenarios.files.dataset import Dataset, Header, Request
+from dapsim.scenarios.files.dataset import Dataset, Header, Request, Window
 
 BACK = 180.0  # dapsim's angle for the patient's back, from where DICOM and STIR count theirs
 ANGLE_TOLERANCE = 0.25  # of the step between views
@@ -24,13 +24,14 @@ def refuse_collimator(kind: str) -> InputError:
     )
 
 
-def pick_window(labels: Sequence[str], request: Request) -> int:
+def pick_window(windows: Sequence[Window], request: Request) -> int:
     """The index of the energy window that the user chose by its number, from 1."""
     chosen = request.energy_window
-    if chosen is None and len(labels) == 1:
+    if chosen is None and len(windows) == 1:
         return 0
-    if chosen is None or not 1 <= chosen <= len(labels):
-        listing = "; ".join(f"{n} {label}".strip() for n, label in enumerate(labels[:12], 1))
+    if chosen is None or not 1 <= chosen <= len(windows):
+        listing = "; ".join(f"{n} ({each})" for n, each in enumerate(windows[:12], 1))
+        listing = listing.replace(" ()", "")
         raise InputError(f"its energy windows are {listing}: choose one {request.choosing}")
     return chosen - 1
 
@@ -40,30 +41,39 @@ def orbit(
     angles: NDArray[np.float64],
     step: float,
     header: Header,
-    radii: Sequence[float] = (),
+    radii: ArrayLike = (),
     offsets: Sequence[float] = (),
 ) -> Dataset:
     """Frames of any heads, at `angles` as dapsim counts them, as one evenly spaced sweep.
 
-    `step` is one head's, and negative for clockwise. `radii` and `offsets` are in mm.
+    `step` is one head's, and negative for clockwise. `radii`, one for each frame, and `offsets`
+    are in mm.
     """
     sign, step = np.sign(step), abs(step)
     if not 0 < step <= 360:
         raise InputError(f"its views are {step:g} degrees apart: correct the extent of rotation")
     turned = sign * (angles - angles[0])
     slack = ANGLE_TOLERANCE * step
-    notes = list(header.notes)
+    notes, distances = list(header.notes), np.asarray(radii, float)
+    per_frame = len(distances) == len(frames) and distances.min() > 0
     if not np.allclose(turned, step * np.arange(len(turned)), rtol=0, atol=slack):
         groups, step = _sweep((turned + slack) % 360 - slack, step)
         frames, angles = frames[groups], angles[groups[:, 0]]
         frames = frames.sum(axis=1, dtype=np.result_type(frames, np.float32))
+        distances = distances[groups].mean(axis=1) if per_frame else distances
         if groups.shape[1] > 1:
             notes.append(f"added the {groups.shape[1]} frames that were taken at each angle")
-    radii = [radius for radius in radii if radius > 0]
-    radius = float(np.mean(radii)) if radii else None
-    if radius and np.ptp(radii) > RADIUS_TOLERANCE * radius:
-        notes.append(f"the orbit is not circular (mean {radius:.0f} mm), so --blur needs --radius")
-        radius = None
+    known = distances[distances > 0]
+    radius: float | tuple[float, ...] | None = float(known.mean()) if known.size else None
+    if known.size and np.ptp(known) > RADIUS_TOLERANCE * known.mean():
+        radius = tuple(known.tolist()) if per_frame else None
+        notes.append(
+            f"the orbit is not circular: its radius runs from {known.min():.0f} to "
+            f"{known.max():.0f} mm"
+            + ("" if per_frame else ", but is not given for each view, so --blur needs --radius")
+        )
+    if header.windows == (Window(),):  # the file says nothing of energies
+        header = replace(header, windows=(), window=None)
     header = replace(
         header,
         content="projections",

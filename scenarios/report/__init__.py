@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from dapsim import display
 from dapsim.algorithms.result import AGREEMENT, Result
 from dapsim.profile import Profile
+from dapsim.scenarios.figures.sections import Body
 from dapsim.scenarios.film import Frame, Recording, total_ledger
 from dapsim.scenarios.output import Output, plain, release
 from dapsim.scenarios.report.curves import Curve, objective_curves
+from dapsim.scenarios.report.viewer import Viewer
 from dapsim.timeline import Job, Timeline, simulate
 
 MAX_ROWS = 500
@@ -35,12 +36,6 @@ class Shown(NamedTuple):
     scale: display.Scale
     shrunk: bool
     curves: Sequence[Curve]
-
-
-class Volume(NamedTuple):
-    sheet: display.Sheet
-    scale: display.Scale
-    first: int  # the tile that is enlarged when the page opens
 
 
 class Picture(NamedTuple):
@@ -81,6 +76,7 @@ def report_page(
     figures: Mapping[str, bytes | Sequence[bytes]] | None = None,
     summary: Mapping[str, object] | None = None,
     whole: Result | None = None,
+    body: Body | None = None,
     profile: Profile | None = None,
     timeline: Timeline | None = None,
 ) -> str:
@@ -88,7 +84,8 @@ def report_page(
 
     A figure may be a pair, of which the second is for narrow windows. `summary` is what the
     terminal printed. Where the runs are only views of one result, such as a slice of a volume,
-    `whole` is that result, and the page gives no facts but the summary's.
+    `whole` is that result, and the page gives no facts but the summary's. `body` gives a volume's
+    voxels their proportions, and any attenuation map to show over them.
 
     It shows `profile`, or else each run's. Without a `timeline`, that work runs job after job.
     """
@@ -103,6 +100,8 @@ def report_page(
         jobs = [Job.of(each.ledger, label) for label, each in profiles.items()]
         timeline = simulate(jobs, *machines, buffers=1)
     results = [whole] if whole else [run.result for _, run in shown]
+    if whole and whole.image.ndim == 3:
+        body = body or Body(whole.image)
     folders = [Path(__file__).parent, Path(display.__file__).parent]
     templates = display.templates().overlay(loader=jinja2.FileSystemLoader(folders))
     page = templates.get_template("report.jinja").render(
@@ -117,7 +116,7 @@ def report_page(
         warnings=_warnings(
             {"": whole} if whole else {k: r.result for k, r in (runs or {}).items()}
         ),
-        volume=_volume(whole.image) if whole and whole.image.ndim == 3 else None,
+        volume=Viewer.of(body) if body else None,
         runs=[_shown(label, run, whole) for label, run in shown],
         unchecked=all(result.ledger and result.check_error is None for result in results),
         hidden_runs=len(runs or {}) - len(shown),
@@ -165,24 +164,23 @@ def _pictures(pngs: bytes | Sequence[bytes]) -> list[Picture]:
     return found
 
 
-def _volume(image: NDArray[Any]) -> Volume:
-    scale = display.Scale.of(image)
-    sheet = display.Sheet.of(image, scale.white)
-    return Volume(sheet, scale, int(np.nansum(sheet.tiles, axis=(1, 2)).argmax()))
-
-
 def _shown(label: str, run: Recording, whole: Result | None) -> Shown:
     result = run.result
-    last = display.thumbnail(result.image)
     frames = [frame for frame in run.frames if frame.iteration < result.iterations]
+    image = result.image
+    if image.ndim == 3:
+        filmed = next((frame.slice for frame in frames), None)
+        image = image[filmed := display.busiest(image) if filmed is None else filmed]
+        label = f"{label}, slice {filmed}"
+    last = display.thumbnail(image)
     frames.append(Frame(result.iterations, last))
     if run.view:
-        frames = [Frame(iteration, run.view(image)) for iteration, image in frames]
+        frames = [Frame(frame.iteration, run.view(frame.image)) for frame in frames]
     return Shown(
         f"{label} alone" if whole and whole.image.ndim > result.image.ndim else label,
         {} if whole else {name.replace("_", " "): fact for name, fact in result.facts.items()},
         frames,
         display.Scale.of(frames[-1].image, from_zero=not run.view),
-        last.shape != result.image.shape,
+        last.shape != image.shape,
         objective_curves(result.objective),
     )

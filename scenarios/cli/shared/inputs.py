@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ from dapsim.scenarios.cli.shared.options import (
     PhysicsOptions,
 )
 from dapsim.scenarios.files import Dataset, Header
+from dapsim.scenarios.files.corrections import hounsfield, placement
+from dapsim.scenarios.files.corrections.scatter import read_with_scatter
 from dapsim.scenarios.files.dataset import MAX_VALUES
 from dapsim.scenarios.volume import Volume
 
@@ -29,9 +31,9 @@ FROM_HEADER = ("arc", "start_angle", "direction", "center_offset", "pixel_size")
 FEWEST_TO_JUDGE = 8
 WATER = 0.15  # 1/cm
 PER_BIN = ("background", "efficiency")
-GRID = ("pixel_size", "slice_spacing")
-ALIGNED = ":aligned"  # after a map's name: its voxels are the image's, whatever its header says
-MAX_SHIFT = 0.6  # voxels: programs differ by a half over where the centre of an even side is
+HINTS: dict[str, placement.Hint] = {hint: hint for hint in get_args(placement.Hint)}
+HINTS["centered"] = "centred"
+ANNIHILATION = 511.0  # keV
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Scan:
     chosen: int | None  # the one slice wanted, or None for a volume of several
     header: Header  # the geometry in force
     settings: dict[str, Any]
+    scattered: bool = False  # the background includes scatter from energy windows
+
+    def image_header(self, units: str) -> Header:
+        """The size and the place of the image's voxels, and the notes on the data."""
+        kept = _known(self.header, ("pixel_size", "slice_spacing", "tilt", "frame", "notes"))
+        x, y, z = self.header.center
+        if z is not None and self.chosen is not None:
+            z += (self.chosen - (len(self.volume) - 1) / 2) * self.header.spacings[0]
+        return Header(**kept, center=(x, y, z), units=units)
 
     def describe(self) -> str:
         geometry, slices = self.volume.camera.geometry, len(self.volume)
@@ -53,6 +64,7 @@ class Scan:
             f"{geometry.size}x{geometry.size} pixels",
         ]
         modelled = [name for name in ("attenuation", "blur", *PER_BIN) if self.settings[name]]
+        modelled += ["scatter"] * self.scattered
         model = (
             f"{self.settings['modality'].upper()}, with {', '.join(modelled) or 'no corrections'}"
         )
@@ -61,7 +73,11 @@ class Scan:
 
 def read_counts(path: Path, options: DataOptions) -> Dataset:
     """Projections as [view, slice, bin]."""
-    dataset = files.read_projections(path, options.energy_window, options.axes)
+    if options.scatter_windows is None:
+        dataset = files.read_projections(path, options.energy_window, options.axes)
+    else:
+        beside = _window_numbers(options.scatter_windows)
+        dataset = read_with_scatter(Path(path), beside, options.energy_window)
     counts, header = dataset.values, dataset.header
     if counts.ndim == 1 or counts.dtype.kind == "c":
         found = "complex" if counts.ndim > 1 else f"one list of {len(counts):,} values"
@@ -81,7 +97,17 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
             )
         counts = np.where(np.isfinite(counts), np.maximum(counts, 0), counts)
         header = header.noting(f"set {negative:,} negative counts to 0")
-    return Dataset(counts, header)
+    scatter = None if dataset.scatter is None else dataset.scatter.reshape(counts.shape)
+    return Dataset(counts, header, scatter)
+
+
+def _window_numbers(text: str | int | Iterable[int]) -> list[int]:
+    words = text if isinstance(text, list | tuple) else str(text).replace(",", " ").split()
+    if len(words) not in (1, 2) or not all(str(word).isdecimal() for word in words):
+        raise InputError(
+            f"--scatter-windows is LOWER or LOWER,UPPER, such as 1,3, and not {text!r}"
+        )
+    return [int(word) for word in words]
 
 
 def _looks_transposed(counts: NDArray[Any]) -> bool:
@@ -112,22 +138,28 @@ def scan(
     header = replace(projections.header, **given)
     header = header.noting(*_overridden_bins(projections.header, geometry, bins))
     extras = {name: _per_bin(text, axes) for name, text in _known(physics, PER_BIN).items()}
+    size = bins if geometry.size is None else geometry.size
     if physics.attenuation:
-        path = str(physics.attenuation)
-        extras["attenuation"] = attenuation = files.read(path.removesuffix(ALIGNED))
-        check_attenuation_scale(attenuation.values)
-        if not path.endswith(ALIGNED):
-            _check_same_grid(header, attenuation)
-        header = replace(header, **_known(attenuation.header, GRID) | _known(header, GRID))
+        if not 0 < size <= math.sqrt(MAX_VALUES / slices):  # before a map of that size is made
+            raise InputError(
+                f"the image would have {slices:,} x {size:,} x {size:,} values, and the limit is "
+                f"{MAX_VALUES:,}: give a --size of at least 1 that is within it"
+            )
+        attenuation = _attenuation(physics, header, size, projections.values)
+        header, extras["attenuation"] = attenuation.header, Dataset(attenuation.values)
         if chosen is None and attenuation.values.ndim == 2:
             header = header.noting("the attenuation map has one slice, which stands for them all")
+    elif physics.photon_energy is not None:
+        raise InputError("--photon-energy converts a CT: name one with --attenuation")
     if (physics.attenuation or physics.blur) and header.pixel_size is None:
         raise InputError("attenuation and blur need the pixel size: add --pixel-size MM")
 
-    size = bins if geometry.size is None else geometry.size
     layout = Geometry(size, views, bins, **_known(header, FROM_HEADER))
     camera = ParallelBeam(layout, None, _blur(physics.blur, header), header.modality or "spect")
     volume = Volume(camera, projections.values, **{k: extra.values for k, extra in extras.items()})
+    if (scatter := projections.scatter) is not None:
+        background = volume.background + scatter
+        volume = Volume(camera, volume.counts, volume.attenuation, background, volume.efficiency)
     for extra in extras.values():
         header = header.noting(*extra.header.notes)
     settings = {
@@ -141,7 +173,8 @@ def scan(
         "radius": header.radius,
         "modality": camera.modality,
     }
-    return Scan(volume, chosen, replace(header, **_known(layout, FROM_HEADER)), settings)
+    header = replace(header, **_known(layout, FROM_HEADER))
+    return Scan(volume, chosen, header, settings, scatter is not None)
 
 
 def blank(views: int, slices: int, bins: int, header: Header) -> Dataset:
@@ -201,25 +234,37 @@ def _overridden_bins(stated: Header, geometry: GeometryOptions, bins: int) -> li
     return [f"took the bins to be {geometry.pixel_size:g} mm wide, not {stated.pixel_size:g}"]
 
 
-def _check_same_grid(data: Header, attenuation: Dataset) -> None:
-    """Refuse a map whose header puts its voxels elsewhere than the image's."""
-    its, axes = attenuation.header, attenuation.values.ndim
-    faults = []
-    for name, kind in zip(GRID[: axes - 1], ("pixels", "slices"), strict=False):
-        if _differ(ours := getattr(data, name), theirs := getattr(its, name)):
-            faults.append(f"has {kind} of {theirs:g} mm, and the data, of {ours:g} mm")
-    # Data that state no position have their centre at the origin.
-    center = data.center if any(mm is not None for mm in data.center) else (0.0, 0.0, 0.0)
-    steps = (its.pixel_size, its.pixel_size, its.slice_spacing)
-    for axis, ours, theirs, step in zip("xyz"[:axes], center, its.center, steps, strict=False):
-        shift = 0 if ours is None or theirs is None else abs(ours - theirs)
-        if shift > MAX_SHIFT * (step or 1):
-            faults.append(f"has an origin that moves it {shift:.3g} mm from the image along {axis}")
-    if faults:
+def _attenuation(physics: PhysicsOptions, data: Header, size: int, counts: NDArray[Any]) -> Dataset:
+    """The map in 1/cm on the image's grid, with the header of that image."""
+    name, _, word = str(physics.attenuation).rpartition(":")
+    hint = HINTS.get(word)
+    mu = files.read(name if hint else str(physics.attenuation))
+    if hounsfield.is_hounsfield(mu):
+        mu = hounsfield.to_attenuation(mu, _photon_energy(physics.photon_energy, data))
+    elif physics.photon_energy is None:
+        check_attenuation_scale(mu.values)
+    else:
         raise InputError(
-            f"the attenuation map {faults[0]}: resample it to the image's grid or, if it is on "
-            f"that grid and only its header differs, name it as FILE{ALIGNED}"
+            "--photon-energy converts a CT, and this map is not in Hounsfield units: leave it out"
         )
+    if mu.values.ndim < 2:
+        raise InputError(
+            f"the attenuation map is one list of {mu.values.size:,} values: give an image"
+        )
+    return placement.on_grid(mu, data, size, np.nansum(counts, axis=(0, 2), dtype=float), hint)
+
+
+def _photon_energy(given: float | None, data: Header) -> float:
+    if given is not None:
+        return given
+    if data.modality == "pet":
+        return ANNIHILATION
+    if data.window and (energy := data.windows[data.window - 1].energy):
+        return energy
+    raise InputError(
+        "the attenuation map is in Hounsfield units, and the scan does not state one photon "
+        "energy to convert them for: add --photon-energy KEV, such as 140 for Tc-99m"
+    )
 
 
 def _blur(text: str | tuple[float, float] | None, header: Header) -> Blur | None:

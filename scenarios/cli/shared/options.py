@@ -88,6 +88,10 @@ class DataOptions:
         ),
     ] = None
     clip_negative: Annotated[bool, data("Set negative counts to 0.", "--clip-negative")] = False
+    scatter_windows: Annotated[
+        str | None,
+        physics("The energy windows that measure scatter, such as 1,3.", metavar="LOWER[,UPPER]"),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,9 @@ class GeometryOptions:
 
 @dataclass(frozen=True)
 class PhysicsOptions:
-    attenuation: Annotated[Path | None, physics("A map in 1/cm.", metavar="FILE")] = None
+    attenuation: Annotated[
+        Path | None, physics("A map in 1/cm, or a CT in Hounsfield units.", metavar="FILE|FOLDER")
+    ] = None
     background: Annotated[
         str | None,
         physics(
@@ -138,6 +144,10 @@ class PhysicsOptions:
     modality: Annotated[
         Literal["spect", "pet"] | None,
         physics("PET attenuates along the whole line.", show_default="spect"),
+    ] = None
+    photon_energy: Annotated[
+        float | None,
+        physics("For converting a CT.", metavar="KEV", show_default="the photopeak window's"),
     ] = None
 
 

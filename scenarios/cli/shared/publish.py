@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import NDArray
+
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.result import Result
 from dapsim.errors import InputError
 from dapsim.profile import Profile
 from dapsim.scenarios.cli.shared import terminal
+from dapsim.scenarios.figures.sections import Body
 from dapsim.scenarios.files import Header, write_image
 from dapsim.scenarios.film import Recording
 from dapsim.scenarios.output import Output, result_keys, uninterrupted
@@ -36,11 +39,17 @@ class Estimate:
     header: Header  # of the image, with its units and the notes from reading the data
     settings: Mapping[str, Any]
     filmed: Mapping[str, Recording]
-    figures: Mapping[str, Callable[[], Figure]]  # each becomes NAME.png
+    figures: Mapping[str, Callable[[], Figure]]  # each becomes NAME.png; a volume's own is added
+    attenuation: NDArray[Any] | None = None  # [slice, row, col], to be shown over a volume
     timeline: Timeline | None = None
     fewest_iterations: int | None = None  # of any slice
     keys: Mapping[str, Any] = field(default_factory=dict)  # more entries for result.json
     rows: Mapping[str, object] = field(default_factory=dict)  # and for the summary
+
+    @property
+    def body(self) -> Body | None:
+        image = self.result.image
+        return Body(image, self.header.spacings, self.attenuation) if image.ndim == 3 else None
 
 
 def publish(output: Output, estimate: Estimate, formats: list[str], quiet: bool) -> dict[str, Any]:
@@ -67,10 +76,12 @@ def _write(output: Output, estimate: Estimate, formats: list[str]) -> dict[str, 
     if timeline:
         output.json("trace.json", timeline.chrome_trace())
         output.figure("timeline.png", timeline.plot)
-    # The page draws a volume's slices, and an image that was filmed, for itself.
-    redrawn = {*estimate.filmed, "image"} if result.image.ndim == 3 else {*estimate.filmed}
-    for name in redrawn & estimate.figures.keys():
-        output.figure(f"{name}.png", estimate.figures[name])
+    # The page draws a volume, and an image that was filmed, for itself.
+    redrawn = {name: draw for name, draw in estimate.figures.items() if name in estimate.filmed}
+    if body := estimate.body:
+        redrawn["image"] = lambda: _views(estimate, body)
+    for name, draw in redrawn.items():
+        output.figure(f"{name}.png", draw)
     pngs = output.figures({k: draw for k, draw in estimate.figures.items() if k not in redrawn})
     with output.optional("report.html"):
         _write_report(output, estimate, pngs)
@@ -88,6 +99,13 @@ def _write(output: Output, estimate: Estimate, formats: list[str]) -> dict[str, 
     )
 
 
+def _views(estimate: Estimate, body: Body) -> Figure:
+    from dapsim.scenarios.figures.volume_picture import volume_views
+
+    caption = f"{estimate.title}\n{describe(estimate.result.method)}"
+    return volume_views(body, caption, estimate.header.units or "")
+
+
 def _write_report(output: Output, estimate: Estimate, pngs: Mapping[str, list[bytes]]) -> None:
     from dapsim.scenarios.report import write_report
 
@@ -97,6 +115,7 @@ def _write_report(output: Output, estimate: Estimate, pngs: Mapping[str, list[by
         estimate.filmed,
         summary=_summary(estimate),
         whole=estimate.result,
+        body=estimate.body,
         settings=estimate.settings,
         figures=pngs,
         profile=Profile(estimate.result.ledger) if estimate.result.ledger else None,

@@ -2,6 +2,7 @@
 
 import nibabel
 import numpy as np
+import pydicom
 import pytest
 from scans import dicom, interfile, item
 
@@ -98,8 +99,18 @@ def test_a_map_must_lie_where_a_cameras_scan_does(tmp_path):
     dicom(tmp_path / "a.dcm", COUNTS[:1], [0], 60, edit=place)
     for shift, write in (((0, -100, 500), dicom_map), ((0, 100, 500), nifti_map)):  # LPS, and RAS
         assert scan("a.dcm", attenuation=write(tmp_path, shift=shift)).volume.attenuation.any()
-    with pytest.raises(InputError, match="20 mm from the image along z"):
-        scan("a.dcm", attenuation=dicom_map(tmp_path, shift=(0, -100, 480)))
+    lower = scan("a.dcm", attenuation=dicom_map(tmp_path, shift=(0, -100, 480)))
+    assert "covers only slices 2 to 3" in lower.header.notes[-1]
+    with pytest.raises(InputError, match="of its matter lies beside the image"):
+        scan("a.dcm", attenuation=dicom_map(tmp_path, shift=(25, -100, 500)))
+
+
+def test_a_map_is_divided_by_ges_private_scale(tmp_path):
+    file = pydicom.dcmread(dicom_map(tmp_path))
+    del file.RescaleSlope, file.RescaleIntercept
+    file.add_new((0x0033, 0x1038), "FD", 1000.0)
+    file.save_as("mu.dcm")
+    np.testing.assert_allclose(scan(attenuation="mu.dcm").volume.attenuation, MAP)
 
 
 def test_a_background_names_its_own_energy_window(tmp_path):

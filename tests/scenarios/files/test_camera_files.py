@@ -90,6 +90,23 @@ def test_interfile_scale_offset_and_orbit(tmp_path):
     assert "not circular" in found.header.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"radius": [100, 200]}, [100] * 6 + [200] * 6),
+        ({"radii": ["{1,2,3,4,5,6}", "{7,8,9,10,11,12}"]}, range(1, 13)),
+        ({"radii": "{1,2,3,4,5,6}"}, [1, 2, 3, 4, 5, 6] * 2),
+    ],
+)
+def test_interfile_radii_follow_their_frames(tmp_path, keys, expected):
+    """The second head's views come first in the sweep."""
+    heads = {"number of detector heads": 2, "!number of projections": 6, "start angle": [0, 90]}
+    path = interfile(tmp_path / "a.hs", FRAMES, keys=heads | {"!extent of rotation": 90} | keys)
+    found = read_projections(path)
+    np.testing.assert_array_equal(found.values, np.roll(FRAMES, 6, axis=0))
+    assert found.header.radius == tuple(np.roll(expected, 6))
+
+
 def test_interfile_heads_and_windows(tmp_path):
     keys = {
         "number of energy windows": 2,

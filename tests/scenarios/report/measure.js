@@ -24,6 +24,7 @@ function atBothEnds(slider) {
     slider.dispatchEvent(new Event("input"));
     return {
       pictures: [...figure.querySelectorAll("img")].filter(img => img.offsetHeight).map(img => img.src),
+      size: [figure.querySelector("img")?.width, figure.querySelector("img")?.height],
       caption: figure.querySelector("output").value,
       cursor: figure.parentElement.querySelector(".cursor")?.getBBox().x,
     };

@@ -1,6 +1,8 @@
 """Reports as Chromium lays them out, at the width of a phone and of a desktop."""
 
+import base64
 import html
+import io
 import json
 import os
 import re
@@ -11,9 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from dapsim.profile import Profile
 from dapsim.scenarios.figures import pictures
+from dapsim.scenarios.figures.sections import Body
 from dapsim.scenarios.output import Output
 from dapsim.scenarios.report import report_page
 from dapsim.scenarios.scenario import load_scenario
@@ -23,6 +27,9 @@ WIDTHS = (390, 1280)
 LEAST_TEXT = 11  # pixels
 TITLE = "<script>document.body.remove()</script>=1+1"
 PATH = "/data/" + "a_long_name_without_a_space/" * 9 + "scan.hs"
+VOXELS = np.random.default_rng(0).integers(1, 255, (3, 16, 16)) * 1.0
+VOXELS[0, 0, 0], VOXELS[2] = 254, np.nan
+BODY = Body(VOXELS, (8, 2, 2), 0.15 * np.tri(16) * np.ones((3, 1, 1)))
 
 pytestmark = pytest.mark.skipif(not BROWSER, reason="chromium is not on the PATH")
 
@@ -31,8 +38,7 @@ def pages(folder):
     scenario = load_scenario("bias-variance", size=16, views=8, bins=16, iterations=30, weight=1)
     settings = scenario.settings
     run = settings.solve(settings.simulate()[1], settings.method(penalty="divergence"))
-    volume = run.result.image * np.array([1, 2, np.nan])[:, None, None]
-    whole = replace(run.result, image=volume, stop_reason="interrupted")
+    whole = replace(run.result, image=BODY.image, stop_reason="interrupted")
     made, axes = pictures.figure(1, 3)
     for panel in axes.flat:
         panel.plot([1, 2])
@@ -44,7 +50,9 @@ def pages(folder):
     }
     return {
         "slice": report_page(TITLE, {TITLE: run}, description=PATH, settings={"file": PATH}),
-        "volume": report_page(PATH, {"slice 0": run}, whole=whole, summary={"data": PATH}),
+        "volume": report_page(
+            PATH, {"slice 0": run}, whole=whole, body=BODY, summary={"data": PATH}
+        ),
         "sweep": report_page("Sweep", figures=figures, tables=tables | {"a": [{"error": PATH}]}),
         "profile": report_page("Profile", profile=Profile(run.result.ledger)),
         "faulty": '<p style="width: 2000px; font-size: 4px">small',
@@ -114,3 +122,20 @@ def test_the_sliders_move_through_iterations_and_slices(seen):
     first, last = seen["volume 390"]["sliders"]["Slice"]
     assert (first["caption"], last["caption"]) == ("0", "2: missing")
     assert first["pictures"] != last["pictures"]
+
+
+def decoded(url):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGBA"))
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize(("axis", "name"), [(1, "Row"), (2, "Column")])
+def test_the_page_cuts_true_sections_at_a_size_that_can_be_judged(seen, width, axis, name):
+    for place, shown in zip((0, 15), seen[f"volume {width}"]["sliders"][name], strict=True):
+        image, overlay = map(decoded, shown["pictures"])
+        assert shown["caption"] == str(place)
+        np.testing.assert_allclose(image[:2, :, 0], VOXELS.take(place, axis)[:2], atol=1)
+        np.testing.assert_array_equal(overlay[..., 3] > 0, BODY.attenuation.take(place, axis) > 0)
+        across, down = shown["size"]
+        assert across > 340
+        assert across / down == pytest.approx(16 * 2 / (3 * 8), rel=0.01)

@@ -9,6 +9,8 @@ from scipy import ndimage
 
 from dapsim import display
 from dapsim.scenarios.figures import pictures
+from dapsim.scenarios.figures.sections import Body
+from dapsim.scenarios.figures.volume_picture import volume_views
 
 
 def drawn(made):
@@ -70,6 +72,26 @@ def test_one_pixel_targets_are_drawn_wherever_they_lie(side):
     pictures.show(axes, image, vmin=0, vmax=0.2)
     _, bright = ndimage.label(drawn(made)[..., 0] > 25)
     assert bright == 49 + 1  # and the paper
+
+
+def test_a_volumes_views_cross_at_its_hot_spot_in_true_proportions():
+    z, y, x = np.ogrid[:12, :40, :40]
+    ball = (4 * (z - 4)) ** 2 + (y - 12) ** 2 + (x - 27) ** 2 < 8.5**2  # slices are 4 pixels apart
+    image = 0.5 + ball / 2
+    image[4, 12, 27] = 1.01
+    made = volume_views(Body(image, (8, 2, 2), 0.15 * np.roll(ball, 15, axis=1)), "title", "counts")
+    pixels, scale = drawn(made), pictures.DPI / made.dpi
+
+    def inside(panel):
+        left, bottom, right, top = (panel.bbox.extents * scale).astype(int)
+        return pixels[len(pixels) - top + 3 : -bottom - 3, left + 3 : right - 3]
+
+    for panel in made.axes[:3]:
+        down, across = np.ptp(np.nonzero(inside(panel).min(axis=-1) > 240), axis=1)
+        assert down / across == pytest.approx(1 if panel is made.axes[0] else 20 / 17, rel=0.03)
+    assert [panel.get_title()[-2:] for panel in made.axes[:3]] == [" 4", "12", "27"]
+    tinted = [(inside(panel) @ (-1, 0, 1) > 40).mean() > 0.05 for panel in made.axes[:6]]
+    assert tinted == [False, False, False, True, False, True]
 
 
 def table_of_images():
