@@ -109,6 +109,6 @@ def _is_complex(value: Any) -> bool:
 def packed(real: NDArray[Any], imag: NDArray[Any]) -> NDArray[Any]:
     """Two host arrays as one complex array."""
     real, imag = np.broadcast_arrays(real, imag)
-    both = np.empty(real.shape, np.result_type(real, imag, np.complex64))
-    both.real, both.imag = real, imag
+    both = real.astype(np.result_type(real, imag, np.complex64), order="C")
+    both.imag = imag
     return both
