@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.problem import Floats, Image
 from dapsim.algorithms.radar.estimator import Estimator
 from dapsim.algorithms.radar.intensity import without_zeros
 from dapsim.algorithms.radar_problem import CONTRAST, DIVERGENCE, Chip
+from dapsim.algorithms.result import Result
 from dapsim.algorithms.solve import all_or_nothing
 from dapsim.algorithms.speckle import FAINTEST, Speckle
 
@@ -74,16 +75,25 @@ def default_weight(z: Floats, speckle: Speckle, estimator: Estimator) -> float:
     tolerance = TRIAL_TOLERANCE / min(grain, 4)
     surroundings = Chip(z, 0).geometric_mean(1.5 * grain**0.5)
 
-    def fitted(data: Floats, weight: float, iterations: int | None) -> tuple[Floats, int]:
+    earlier: dict[float, tuple[Image, Image]] = {}  # each weight's estimates, plain and nudged
+
+    def fitted(
+        data: Floats, weight: float, iterations: int | None, start: Image | None
+    ) -> tuple[Floats, Result]:
         rough = replace(method, weight=weight, iterations=iterations, tolerance=tolerance)
         trial = replace(estimator, solvers=solvers, method=rough)
-        result = trial.solve(data)
+        result = trial.solve(data, start=start)
         mean = np.maximum(trial.scene(result.image) + trial.noise_floor, FAINTEST)
-        return mean, result.iterations
+        return mean, result
 
     def risk(weight: float) -> float:
-        mean, iterations = fitted(z, weight, None)
-        other, _ = fitted(nudged, weight, iterations)
+        nearest = min(earlier, key=lambda tried: abs(np.log(tried / weight)), default=0.0)
+        starts = earlier.get(nearest, (None, None))
+        mean, first = fitted(z, weight, None, starts[0])
+        other, second = fitted(nudged, weight, first.iterations, starts[1])
+        # Under the contrast penalty, a warm start would keep targets that the real run then loses.
+        if method.penalty is DIVERGENCE:
+            earlier[weight] = first.image, second.image
         following = noise * np.log(other / mean) / _NUDGE
         holes = np.clip(surroundings / mean - 2, 0, 10) * np.maximum(following, 0)
         return float(np.nanmean(np.log(mean) + z / mean + _TRUTH_OVER_ESTIMATE * following + holes))

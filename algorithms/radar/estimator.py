@@ -33,9 +33,13 @@ class Estimator:
         """The estimate x, from an image that `solve` gives."""
         return np.maximum(unknown - self.noise_floor, 0) if self._on_mean else unknown
 
-    def solve(self, z: Floats, callback: Callback | None = None) -> Result:
+    def solve(
+        self, z: Floats, callback: Callback | None = None, start: Image | None = None
+    ) -> Result:
         second = self.keep_intensity and bool(self.method.weight)
         chip = Chip(without_zeros(z) if second else z, 0.0 if self._on_mean else self.noise_floor)
+        if start is not None:
+            chip.start = np.where(chip.valid, start, 1)
         method = replace(self.method, penalty=CONTRAST) if self._on_mean else self.method
 
         def in_reference() -> Solver:
