@@ -64,6 +64,8 @@ ELEMENTWISE = {
     "broadcast": Signature(WORD, "a, repeated to the result's shape"),
 }
 
+ROUNDINGS = ("floor", "ceil", "rint")  # elementwise too, but only as names of a `Shortcut`
+
 OPERATIONS = ELEMENTWISE | {
     "const": Signature(WORD, "the scalar attr"),
     "argument": Signature(WORD, "run-time scalar number attr, sent by the host with each call"),
@@ -181,7 +183,8 @@ class Shortcut:
     get the same values up to rounding from `host(*arrays)`, or from its own code for `name`:
 
     - "lookup", (table, index): table[0, index], for a one-row table and indices that are in range;
-    - "rotate", (a, distance), options (axis,): a cyclic shift by a scalar, 0 <= distance < length.
+    - "rotate", (a, distance), options (axis,): a cyclic shift by a scalar, 0 <= distance < length;
+    - each of `ROUNDINGS`, (a,): NumPy's function of that name, for floats.
     """
 
     name: str
@@ -190,6 +193,7 @@ class Shortcut:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     length: int
+    shapes: tuple[tuple[int, ...], ...]  # of the inputs in the program: 1-D for a long vector
 
     def __repr__(self) -> str:
         return f"{self.name}{self.options}"

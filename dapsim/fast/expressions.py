@@ -30,7 +30,7 @@ from dapsim.dtypes import DType, RouteType, boolean, int32, int64, uint32
 from dapsim.fast import layout
 from dapsim.fast.fusion import WEST, WRITTEN, Kernel
 from dapsim.fast.source import Level, Source, Span
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Op, Value
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROUNDINGS, ROW, Op, Value
 
 _KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "convert", "where")
 _STREAMED = 2 << 20  # bytes of a stack that no core's own cache holds
@@ -141,7 +141,7 @@ class Expressions:
         return Term(self._let(f"gather({', '.join(args)})"), True)
 
     def _compute(self, op: Op, position: Position) -> Term:
-        if op.name in ELEMENTWISE:
+        if op.name in ELEMENTWISE or op.name in ROUNDINGS:
             return self._elementwise(op, position)
         if op.name == "iota":
             return Term(self._convert(self._vector(position[op.attr]), op.result.type.dtype))

@@ -13,7 +13,7 @@ from typing import Any
 
 from dapsim.dtypes import RouteType
 from dapsim.fast.layout import Extent, extent
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Block, Op, Value, reads
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROUNDINGS, ROW, Block, Op, Value, reads
 
 LEAVES = ("const", "argument")  # these are in memory before a program starts
 WEST = (COL, -1, False)  # the shift whose operand is still in a register from the step before
@@ -206,7 +206,7 @@ def _worth_storing(value: Value, cost: int, contexts: list[tuple[Kernel, Path]])
 def _turns(op: Op) -> Iterator[tuple[Value, Path]]:
     """The places at which an operation reads each operand, relative to its own."""
     first, rest = op.args[:1], op.args[1:]
-    if op.name in ELEMENTWISE:
+    if op.name in ELEMENTWISE or op.name in ROUNDINGS:
         first, rest = (), op.args
     elif op.name == "update":
         first, rest = (), op.args[2:]

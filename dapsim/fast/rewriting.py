@@ -2,7 +2,7 @@
 
 The result is the IR with these changes:
 
-- A `Shortcut`'s operations give way to one: "lookup", "rotate", or else "host", which calls NumPy.
+- A `Shortcut`'s operations give way to one of `_FUSED`, or else "host", which calls NumPy.
 - A reduction runs along one axis, in one word type. An "activity" takes the count of its mask.
 - A reshape that changes the length of the rows is a "refold", which copies. Others are views.
 - Operations whose results are never read are gone.
@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 
 from dapsim.dtypes import float32, float64, int32, int64
 from dapsim.fast.layout import Extent, extent
-from dapsim.ir import COL, DEPTH, ROW, Block, Graph, Op, Shortcut, Type, Value, reads
+from dapsim.ir import COL, DEPTH, ROUNDINGS, ROW, Block, Graph, Op, Shortcut, Type, Value, reads
 
 B = TypeVar("B", bound=Block)
 
-_FUSED = ("lookup", "rotate")  # the shortcuts that kernels can do
+_FUSED = ("lookup", "rotate", *ROUNDINGS)  # the shortcuts that kernels can do
 _LONGEST_SUM = 1024  # terms; past that, float32's rounding errors could pile up to 1e-5
 
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from dapsim.dtypes import DType, boolean, uint8, uint32
 from dapsim.fast.arithmetic import Register, Words, suffix
-from dapsim.ir import ELEMENTWISE
+from dapsim.ir import ELEMENTWISE, ROUNDINGS
 
 Emitter = Callable[..., Any]
 
@@ -80,7 +80,7 @@ def _across(words: Words, name: str, vector: Register) -> Register:
     return vector
 
 
-for _name in ELEMENTWISE.keys() - {"convert", "broadcast"}:
+for _name in {*ELEMENTWISE, *ROUNDINGS} - {"convert", "broadcast"}:
     _define_operation(_name)
 for _name in ("add", "min", "max", "and", "or"):
     _define_reduction(_name)

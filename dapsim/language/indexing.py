@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import NoneType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -36,6 +37,11 @@ def parse(x: Plane, key: Any) -> Key:
         raise misuse(f"too many indices for a {x.type} value")
     if x.ndim == 2 and x.shape[0] == 1 and isinstance(key, int) and key not in (0, -1):
         raise misuse(f"a {x.type} value is one row: for its element, write x[0, {key}]")
+    if x.ndim == 2 and 1 in x.shape and {*map(type, parts)} == {slice, NoneType} and spare == 1:
+        raise misuse(
+            f"a {x.type} value has two axes already, so None would make it a stack, which it would "
+            "not in NumPy: it broadcasts as it is, or use .T or .reshape()"
+        )
     parts[dots[0] : dots[0] + 1] = [slice(None)] * spare
     axes, indices, ranges, shape = iter((DEPTH, ROW, COL)[3 - x.ndim :]), {}, {}, []
     for part in parts:

@@ -64,7 +64,7 @@ def routine(function: F) -> F:
 
 def _binary(name: str, swap: bool = False) -> Callable[[Plane, Operand], Plane]:
     def apply(a: Plane, b: Operand) -> Plane:
-        if isinstance(b, Refusing) and hasattr(type(b), "under"):  # x[mask] takes over
+        if getattr(type(b), "__array_ufunc__", True) is None:  # as in NumPy, b takes over
             return cast(Plane, NotImplemented)
         operands = (b, a) if swap else (a, b)
         return _ROUTINES[name](*operands) if name in _ROUTINES else elementwise(name, *operands)
@@ -216,7 +216,11 @@ class Plane:
     __ifloordiv__, __imod__ = _rebinding(operator.floordiv), _rebinding(operator.mod)
     __iand__, __ior__ = _rebinding(operator.and_), _rebinding(operator.or_)
     __ixor__, __ipow__ = _rebinding(operator.xor), _rebinding(operator.pow)
+    __imatmul__ = _rebinding(operator.matmul)
     __ilshift__, __irshift__ = _rebinding(operator.lshift), _rebinding(operator.rshift)
+
+    def __divmod__(self, other: Operand) -> tuple[Plane, Plane]:
+        return self // other, self % other
 
     def __pos__(self) -> Plane:
         return self.copy()
@@ -455,7 +459,8 @@ def shortcut(
     outputs = tuple(plane.ir() for plane in (result if isinstance(result, tuple) else [result]))
     made = {value for op in ops[first:] if op.name != "const" for value in op.results}
     if made >= set(outputs) and len(set(outputs)) == len(outputs):
-        attr = Shortcut(name, options, host, values, outputs, len(ops) - first)
+        shapes = tuple(x.shape for x in inputs)
+        attr = Shortcut(name, options, host, values, outputs, len(ops) - first, shapes)
         trace.record("shortcut", [], [], attr)
         ops.insert(first, ops.pop())
     return cast(R, result)

@@ -110,6 +110,7 @@ class Variable(Plane):
     __itruediv__ = _in_place(operator.truediv)
     __ifloordiv__ = _in_place(operator.floordiv)
     __imod__ = _in_place(operator.mod)
+    __imatmul__ = _in_place(operator.matmul)
     __ipow__ = _in_place(operator.pow)
     __iand__ = _in_place(operator.and_)
     __ior__ = _in_place(operator.or_)

@@ -8,8 +8,19 @@ from fractions import Fraction
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
+import numpy as np
+
 from dapsim.dtypes import DType, boolean, float32
-from dapsim.language.plane import Operand, Plane, as_plane, as_real, constant, routine, where
+from dapsim.language.plane import (
+    Operand,
+    Plane,
+    as_plane,
+    as_real,
+    constant,
+    routine,
+    shortcut,
+    where,
+)
 from dapsim.language.trace import misuse
 
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
@@ -36,8 +47,10 @@ def _elementwise(
 @_elementwise
 def floor(x: Plane) -> Plane:
     """The whole number at or below each element, in the same word type."""
-    if x.dtype.kind != "float":
-        return x
+    return shortcut("floor", np.floor, _floor, [x]) if x.dtype.kind == "float" else x
+
+
+def _floor(x: Plane) -> Plane:
     whole = x.astype(_integer_for(x)).astype(x.dtype)
     return where(_may_have_fraction(x) & (whole != x), where(x < whole, whole - 1, whole), x)
 
@@ -45,7 +58,7 @@ def floor(x: Plane) -> Plane:
 @_elementwise
 def ceil(x: Plane) -> Plane:
     """The whole number at or above each element, in the same word type."""
-    return -floor(-x) if x.dtype.kind == "float" else x
+    return shortcut("ceil", np.ceil, lambda x: -_floor(-x), [x]) if x.dtype.kind == "float" else x
 
 
 @routine
@@ -59,6 +72,10 @@ def round(x: Plane, decimals: int = 0) -> Plane:
     if decimals:
         scale = 10.0 ** abs(decimals)
         return round(x * scale) / scale if decimals > 0 else round(x / scale) * scale
+    return shortcut("rint", np.rint, _nearest, [x])
+
+
+def _nearest(x: Plane) -> Plane:
     size = abs(x)
     count = size.astype(_integer_for(x))
     fraction = size - count.astype(x.dtype)

@@ -101,9 +101,14 @@ def vector_part(v: Plane, key: Any) -> Plane:
         chosen = indexing.checked_range(key, v.size)
         if chosen.step == 1:
             return vector_resize(v.neighbor(chosen.start, edges="planar"), [len(chosen)])
-        if chosen == range(v.size)[::-1] and fold(v).size == v.size:
-            return unfold(fold(v)[::-1, ::-1], v.size)
-        return v.reshape(1, -1)[:, key].ravel()
+        if chosen.step < 0:  # the padding comes first once the fold is reversed
+            plane = fold(v)[::-1, ::-1]
+            backward = unfold(_along(plane, plane.size - 1 - chosen.start, "planar"), v.size)
+            return backward[: (len(chosen) - 1) * -chosen.step + 1 : -chosen.step]
+        rows, cols = Long([len(chosen)]).folded
+        step = chosen.step if len(chosen) > 1 else 1
+        wide = shapes.with_shape(v.neighbor(chosen.start, edges="planar"), (rows, cols * step))
+        return unfold(wide[:, ::step], len(chosen))
     if key is ...:
         return v.copy()
     if key is None or isinstance(key, tuple):
@@ -153,7 +158,9 @@ def vector_resize(v: Plane, shape: Sequence[int]) -> Plane:
 @routine
 def vector_repeat(v: Plane, times: int, axis: int | None) -> Plane:
     axis_of(v.shape, axis or 0)
-    return v.copy() if times == 1 else shapes.repeat(v, times, None)
+    if times == 1:
+        return v.copy()
+    return shapes.with_shape(shapes.repeat(fold(v), times, 1), Long([v.size * times]))
 
 
 @routine

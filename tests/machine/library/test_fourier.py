@@ -72,7 +72,19 @@ def test_a_convolution():
 def test_complex_arithmetic():
     def formulas(z, w, x):
         sums = [z + w, z - w, z + x, z - x, 2 - z, 1j + z, -z, z.conj(), abs(z * 1e30), z[:2]]
-        return [*sums, z * w, z * x, 2j * z, np.float32(3) * z, z / w, z / x, z / 2j, 1 / z]
+        return [
+            *sums,
+            z * w,
+            z * x,
+            x * z,
+            x - z,
+            2j * z,
+            np.float32(3) * z,
+            z / w,
+            z / x,
+            z / 2j,
+            1 / z,
+        ]
 
     (a, b, z), (c, d, w) = noise((3, 4)), noise((1, 4))
     [found] = results(

@@ -35,6 +35,18 @@ def test_integers_wrap_and_masks_stay_masks(word):
         assert_same(column, a @ b[:, :1])
 
 
+def test_a_product_in_place_writes_the_variable():
+    def fourth_power(a):
+        power = dap.variable(a)
+        for _ in dap.loop(3):
+            power @= a
+        return power
+
+    a = rng.integers(-9, 10, (3, 3))
+    [found] = results(fourth_power, a, engines=["oracle"])
+    assert_same(found, np.linalg.matrix_power(a, 4))
+
+
 def test_refusals():
     assert "no matrix product" in refusal(dap.matmul, np.ones((2, 3)), np.ones((2, 3)))
     assert "no matrix product" in refusal(dap.matmul, np.ones((2, 3, 3)), np.ones((3, 3, 3)))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from engines import assert_same, results
+from engines import assert_same, refusal, results
 
 import dapsim as dap
 
@@ -28,6 +28,15 @@ def test_a_place_serves_as_an_index():
     x = rng.random(13, "f4")
     for found in results(lambda x: x[dap.argmin(x)], x):
         assert found == x.min()
+
+
+def test_a_place_in_a_plane_unravels():
+    x = rng.random((3, 5), "f4")
+    assert [*results(lambda x: x[divmod(x.argmax(), 5)], x, engines=["oracle"])] == [x.max()]
+
+
+def test_a_column_of_means_is_not_silently_made_a_stack():
+    assert "two axes already" in refusal(lambda x: x - x.mean(1)[:, None], np.ones((3, 3)))
 
 
 def test_means():
