@@ -17,6 +17,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+import dapsim.library  # noqa: F401 - it completes the methods of planes
 from dapsim import costs, dtypes
 from dapsim.count import CountEngine
 from dapsim.dtypes import DType, DTypeSpec, RouteType
