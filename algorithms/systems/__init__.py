@@ -77,24 +77,17 @@ LoadedSystem = Projector | VolumeProjector | Direct | Filter
 
 
 def load_system(
-    array: dap.Array,
-    system: System,
-    dtype: dap.DType = dap.float32,
-    views: Views = None,
-    *,
-    reuse: LoadedSystem | None = None,
+    array: dap.Array, system: System, dtype: dap.DType = dap.float32, views: Views = None
 ) -> LoadedSystem:
     """Put a system's tables on the array, for programs to call its `forward` and `back`.
 
-    `views` picks a subset. `reuse` saves loading the geometry's tables again. It must have been
-    loaded here in the same way, for a system that differs in attenuation alone, such as another
-    slice of one volume.
+    `views` picks a subset. Images and data are in the array's order: see `to_array_image` and
+    `to_array_order`.
     """
     if isinstance(system, ParallelBeam):
         if system.geometry.slices:
             return load_volume_projectors(array, system, dtype, [views])[0]
-        earlier = reuse if isinstance(reuse, Projector) else None
-        return load_projector(array, system, dtype, views, earlier)
+        return load_projector(array, system, dtype, views)
     refuse_subset(views)
     if isinstance(system, Convolution):
         kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))
@@ -117,11 +110,6 @@ def _factors(kernel: Floats) -> list[Floats]:
     rounding = 16 * kernel.size * np.finfo(kernel.dtype).eps
     separable = min(kernel.shape) > 1 and np.allclose(column * row, kernel, rounding, atol=0)
     return [column, row] if separable else [kernel]
-
-
-def reusable(loaded: LoadedSystem) -> LoadedSystem:
-    """All that `reuse` needs. Keep only this, or two slices' attenuation fill the memory."""
-    return loaded.unattenuated if isinstance(loaded, Projector) else loaded
 
 
 def held_shape(system: System, views: Views = None) -> tuple[int, ...]:

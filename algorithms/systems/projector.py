@@ -1,4 +1,4 @@
-"""The parallel-beam projector: attenuate, shear, add down the columns, and rebin."""
+"""The parallel-beam projector for one slice: attenuate, shear, add down the columns, and rebin."""
 
 from __future__ import annotations
 
@@ -28,10 +28,6 @@ class Projector:
     @property
     def dtype(self) -> dap.DType:
         return self.shear.fraction.dtype
-
-    @property
-    def unattenuated(self) -> Projector:
-        return replace(self, pixel_survival=None, bin_survival=None)
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
@@ -102,20 +98,16 @@ def bin_survival(projector: Projector, pixel_length: float, attenuation: dap.Pla
 
 
 def load_projector(
-    array: dap.Array, system: ParallelBeam, dtype: dap.DType, views: Views, reuse: Projector | None
+    array: dap.Array, system: ParallelBeam, dtype: dap.DType, views: Views
 ) -> Projector:
     geometry = system.geometry
     held = HeldViews(geometry, views)
-    if reuse:
-        projector = reuse.unattenuated
-    else:
-        plan = discretize(geometry, system.blur)
-        shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)
-        blur = system.blur
-        collimator = (
-            load_blurring(array, held, blur, shear) if blur else load_perfect(array, held, shear)
-        )
-        projector = Projector(shear, collimator, rebin, held.orientations, held.paired and not blur)
+    plan, blur = discretize(geometry, system.blur), system.blur
+    shear, rebin = load_shear(array, held, plan, dtype), load_rebin(array, held, plan, dtype)
+    collimator = (
+        load_blurring(array, held, blur, shear) if blur else load_perfect(array, held, shear)
+    )
+    projector = Projector(shear, collimator, rebin, held.orientations, held.paired and not blur)
     if system.attenuation is None:
         return projector
     attenuation = array.load(system.attenuation, dtype, "attenuation map")

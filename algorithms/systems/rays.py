@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 import dapsim as dap
 from dapsim.algorithms.systems.diffusion import Index
 from dapsim.algorithms.systems.discretization import Discretization
@@ -37,11 +39,6 @@ class Absorber:
     steps: Slide  # from the rays of the row before
     detours: Slide  # from the voxels whose losses they meet
 
-    def cross(self, survival: dap.Variable, view: dap.Plane, k: Index) -> None:
-        losses = self.losses[dap.minimum(self.boundaries[view, k], self.losses.shape[0] - 1)]
-        kept = 1 - self.scales[view, 0] * self.detours(losses, view, k)
-        survival.set(self.steps(survival, view, k, fill=1) * kept)
-
 
 @dataclass(frozen=True)
 class Rays:
@@ -54,7 +51,9 @@ class Rays:
     plan: Discretization
     slices: int
     rows: dap.Plane  # which plane of `both_ways(volume)`
-    weights: tuple[dap.Plane, ...]  # the whole, the own ray's part, and the other's
+    weight: float  # of a whole voxel
+    own: dap.Plane  # the part of it that goes to its own ray
+    other: dap.Plane
     edges: dap.Plane  # the column that has no other ray
     to_other: Slide
     from_other: Slide
@@ -64,66 +63,75 @@ class Rays:
     absorber: Absorber | None = None
 
     def full(self, width: int, value: int) -> dap.Variable:
-        return dap.variable(dap.full((self.slices, width), value, self.weights[0].dtype))
+        return dap.variable(dap.full((self.slices, width), value, self.own.dtype))
 
     def split(self, window: dap.Plane) -> Window:
         return Window(window[:, : self.plan.size], window[:, self.plan.size :])
 
-    def emit(self, volume: dap.Plane, survival: dap.Variable, view: dap.Plane, k: Index) -> Window:
+
+class Beam:
+    """The rays of one view, as they cross rows k = 0, 1, ... in turn."""
+
+    def __init__(self, rays: Rays, view: dap.Plane) -> None:
+        self._rays, self._view = rays, view
+        self._columns = dap.coordinates((1, rays.plan.size))[1]
+        if rays.absorber:
+            self._survival, self._scale = (
+                rays.full(rays.plan.size, 1),
+                rays.absorber.scales[view, 0],
+            )
+
+    def emit(self, volume: dap.Plane, k: Index) -> Window:
         """The photons of row k that leave the body."""
-        voxels, (own, other) = volume[self._row(view, k)], self._weights(view, k)
-        photons = own * voxels + other * self.to_other(voxels, view, k)
-        photons = self.to_window(self._attenuated(photons, survival, view, k), view, k)
-        wrapped = self._columns < self.places[view, k]
-        rest = widened(dap.where(wrapped, photons, 0), self.plan.band)
+        rays, view = self._rays, self._view
+        voxels, (own, other) = volume[self._row(k)], self._weights(k)
+        photons = self._attenuated(own * voxels + other * rays.to_other(voxels, view, k), k)
+        photons = rays.to_window(photons, view, k)
+        wrapped = self._columns < rays.places[view, k]
+        rest = widened(dap.where(wrapped, photons, 0), rays.plan.band)
         return Window(dap.where(wrapped, 0, photons), rest)
 
-    def receive(
-        self,
-        volume: dap.Variable,
-        survival: dap.Variable,
-        view: dap.Plane,
-        k: Index,
-        window: Window,
-    ) -> None:
+    def receive(self, volume: dap.Variable, k: Index, window: Window) -> None:
         """The transpose of `emit`, added to the volume."""
-        row, (own, other) = self._row(view, k), self._weights(view, k)
-        wrapped = self._columns < self.places[view, k]
-        rays = dap.where(wrapped, widened(window.rest, self.plan.size), window.main)
-        rays = self._attenuated(self.from_window(rays, view, k), survival, view, k)
-        volume[row] = volume[row] + (own * rays + other * self.from_other(rays, view, k))
+        rays, view = self._rays, self._view
+        row, (own, other) = self._row(k), self._weights(k)
+        wrapped = self._columns < rays.places[view, k]
+        cells = dap.where(wrapped, widened(window.rest, rays.plan.size), window.main)
+        cells = self._attenuated(rays.from_window(cells, view, k), k)
+        volume[row] = volume[row] + (own * cells + other * rays.from_other(cells, view, k))
 
-    def _attenuated(
-        self, rays: dap.Plane, survival: dap.Variable, view: dap.Plane, k: Index
-    ) -> dap.Plane:
-        if self.absorber is None:
-            return rays
-        self.absorber.cross(survival, view, k)
-        return rays * survival
+    def _attenuated(self, cells: dap.Plane, k: Index) -> dap.Plane:
+        absorber, view = self._rays.absorber, self._view
+        if absorber is None:
+            return cells
+        boundary = dap.minimum(absorber.boundaries[view, k], absorber.losses.shape[0] - 1)
+        kept = 1 - self._scale * absorber.detours(absorber.losses[boundary], view, k)
+        self._survival.set(absorber.steps(self._survival, view, k, fill=1) * kept)
+        return cells * self._survival
 
-    def _row(self, view: dap.Plane, k: Index) -> dap.Plane:
-        return dap.minimum(self.rows[view, k], 2 * self.plan.size - 1)
+    def _row(self, k: Index) -> dap.Plane:
+        return dap.minimum(self._rays.rows[self._view, k], 2 * self._rays.plan.size - 1)
 
-    def _weights(self, view: dap.Plane, k: Index) -> tuple[dap.Plane, dap.Plane]:
-        whole, own, other = (table[view, k] for table in self.weights)
-        return dap.where(self._columns == self.edges[view, k], whole, own), other
-
-    @property
-    def _columns(self) -> dap.Plane:
-        return dap.coordinates((1, self.plan.size))[1]
+    def _weights(self, k: Index) -> tuple[dap.Plane, dap.Plane]:
+        rays, view = self._rays, self._view
+        at_edge = self._columns == rays.edges[view, k]
+        return dap.where(at_edge, rays.weight, rays.own[view, k]), rays.other[view, k]
 
 
 def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType, weight: float) -> Rays:
     plan, slices, sides = paths.plan, paths.slices, paths.sides
     whole, part, last = weight * paths.real, abs(paths.parts), plan.band - 1
+    edges = np.where(sides > 0, plan.size - 1, 0)
     return Rays(
         plan,
         slices,
         load_whole_numbers(
             array, paths.rows + plan.size * paths.held.transposed, 2 * plan.size - 1
         ),
-        tuple(array.load(whole * w, dtype, "ray tables") for w in (part**0, 1 - part, part)),
-        load_whole_numbers(array, (sides > 0) * (plan.size - 1), plan.size - 1),
+        weight,
+        array.load(whole * (1 - part), dtype, "ray tables"),
+        array.load(whole * part, dtype, "ray tables"),
+        load_whole_numbers(array, np.where(paths.real, edges, plan.size), plan.size),
         load_slide(array, slices, -sides, (-1, 1)),
         load_slide(array, slices, sides, (-1, 1)),
         load_whole_numbers(array, paths.places, last),

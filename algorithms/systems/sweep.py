@@ -13,7 +13,7 @@ from dapsim.algorithms.sums import total
 from dapsim.algorithms.systems.diffusion import Diffusion, Index, Knots, load_diffusion
 from dapsim.algorithms.systems.discretization import binned
 from dapsim.algorithms.systems.ray_paths import RayPaths
-from dapsim.algorithms.systems.rays import Rays, Window, load_rays
+from dapsim.algorithms.systems.rays import Beam, Rays, Window, load_rays
 from dapsim.algorithms.systems.slides import Placement, load_placement
 
 
@@ -26,21 +26,21 @@ class SharpSweep:
 
     def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
         rays, plan = self.rays, self.rays.plan
-        survival, line = rays.full(plan.size, 1), rays.full(plan.line_length, 0)
+        beam, line = Beam(rays, view), rays.full(plan.line_length, 0)
         for band in dap.loop(plan.bands):
             window = _empty(rays)
             for k in dap.loop(plan.band):
-                _add(window, rays.emit(volume, survival, view, band * plan.band + k))
+                _add(window, beam.emit(volume, band * plan.band + k))
             line += self.on_line.forward(window.joined(), view, band)
         return line
 
     def back(self, line: dap.Plane, view: dap.Plane, volume: dap.Variable) -> None:
         rays, plan = self.rays, self.rays.plan
-        survival = rays.full(plan.size, 1)
+        beam = Beam(rays, view)
         for band in dap.loop(plan.bands):
             window = rays.split(self.on_line.back(line, view, band))
             for k in dap.loop(plan.band):
-                rays.receive(volume, survival, view, band * plan.band + k, window)
+                beam.receive(volume, band * plan.band + k, window)
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class BlurredSweep:
 
     def forward(self, volume: dap.Plane, view: dap.Plane) -> dap.Plane:
         rays, plan = self.rays, self.rays.plan
-        survival, far = rays.full(plan.size, 1), rays.full(self.on_far.wide, 0)
+        beam, far = Beam(rays, view), rays.full(self.on_far.wide, 0)
         knots = dap.variable(dap.zeros((plan.bands + 1, *far.shape), far.dtype))
         for band in dap.loop(plan.bands):
             once, twice = _empty(rays), _empty(rays)
             for k in dap.loop(plan.band):
-                _add(once, rays.emit(volume, survival, view, band * plan.band + k))
+                _add(once, beam.emit(volume, band * plan.band + k))
                 _add(twice, once)
             with dap.section("knots"):
                 whole = once.joined()
@@ -85,7 +85,7 @@ class BlurredSweep:
             knots = self.diffusion.back(
                 line, lambda k, cells: self.on_line.back(cells, view, plan.bands - k), view
             )
-        survival = rays.full(plan.size, 1)
+        beam = Beam(rays, view)
         knot = dap.variable(self._across_slices(knots[plan.bands], view, 0))
         for band in dap.loop(plan.bands):
             following = self._across_slices(knots[plan.bands - 1 - band], view, band + 1)
@@ -96,7 +96,7 @@ class BlurredSweep:
                 rises = rays.split(rise)
             knot.set(following)
             for k in dap.loop(plan.band):
-                rays.receive(volume, survival, view, band * plan.band + k, window)
+                beam.receive(volume, band * plan.band + k, window)
                 _add(window, rises)
 
     @dap.section("axial blur")

@@ -19,7 +19,6 @@ from dapsim.algorithms.systems import (
     held_shape,
     load_system,
     project,
-    reusable,
     to_array_order,
     to_user_order,
 )
@@ -206,18 +205,6 @@ def test_opposite_views_share_their_work_unless_attenuation_parts_them(start, di
     assert cycles[0] < 0.6 * cycles[1]
 
 
-def test_slices_share_the_geometry_but_not_the_attenuation():
-    array, first = dap.Array(), full_physics()
-    image = noise(first.image_shape)
-    earlier = load_system(array, first)
-    for attenuation in (0.1 * noise(first.image_shape, 5), None):
-        second = replace(first, attenuation=attenuation)
-        loaded = load_system(array, second, reuse=earlier)
-        assert loaded.shear is earlier.shear
-        found = to_user_order(second, forward(loaded, array.load(image)).read())
-        assert relative(found, operator(second).forward(image)) < 1e-5
-
-
 @both
 @pytest.mark.parametrize("blur", [Blur(4, 0.05, 120), Blur(5, 0.1, 80), Blur(8, 0, 150)])
 @pytest.mark.parametrize("place", [(32, 32), (5, 30), (14, 50), (50, 12), (33, 60)])
@@ -259,7 +246,7 @@ def test_goods_roughness_is_well_within_mccarthy_and_millers_time(blur, seconds)
 def test_slices_of_256_pixels_and_views_fit_a_dap510():
     system = ParallelBeam(Geometry(256, 256, 384, pixel_size=1), np.full((256, 256), 0.1))
     array = dap.Array("dap510", engine="count")
-    loaded = load_system(array, system, reuse=reusable(load_system(array, system)))
+    loaded = load_system(array, system)
     back(loaded, forward(loaded, array.load(system.attenuation)))
     assert 256**3 * 32 / 1024 < array.ledger.memory.bits <= 1 << 20
 
