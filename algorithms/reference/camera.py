@@ -57,7 +57,8 @@ class Camera:
 
         They reach three standard deviations of the blur at the back of the inscribed circle.
         """
-        pitch = self.geometry.slice_pitch
+        pixel = self.geometry.millimeters
+        pitch = (self.geometry.slice_spacing or pixel) / pixel
         widest = binned_variance(self.sigma(self.radii.max(), -self.size / 2) / pitch)
         reach = math.ceil(3 * math.sqrt(widest))
         variances = np.maximum(binned_variance(sigmas / pitch), 1e-9)[..., None]
@@ -124,7 +125,7 @@ class Camera:
 
 
 def _box_integral(s: Floats) -> Floats:
-    return s.clip(-0.5, 0.5)
+    return np.asarray(np.clip(s, -0.5, 0.5))
 
 
 def _tent_integral(s: Floats) -> Floats:

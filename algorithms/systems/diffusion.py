@@ -73,7 +73,7 @@ class Diffusion:
 
 
 def _curvature(lines: dap.Plane, step: DiffusionStep) -> dap.Plane:
-    return along(lines, -step.stride) + along(lines, step.stride) - (lines + lines)
+    return along(lines, -step.stride) + along(lines, step.stride) - lines * 2
 
 
 @dataclass(frozen=True)

@@ -62,10 +62,11 @@ def _resized(planes: dap.Plane, shape: tuple[int, ...]) -> dap.Plane:
 
 def rebin_variance(held: HeldViews, plan: Discretization) -> Floats:
     """What rebinning adds to the variance of each view, in square bins."""
+    cell: Floats = held.cell_width**2 / 12
     if plan.soft:
-        return held.cell_width**2 / 12 + 1 / 6
+        return cell + 1 / 6
     shift = ((held.geometry.bins - plan.size) / 2 + held.geometry.center_offset) % 1
-    return np.where(held.slope == 0, shift * (1 - shift), held.cell_width**2 / 12 + 1 / 12)
+    return np.where(held.slope == 0, shift * (1 - shift), cell + 1 / 12)
 
 
 class _Edges:

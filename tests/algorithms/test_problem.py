@@ -18,6 +18,7 @@ from dapsim.scenarios import phantoms
 
 GEOMETRY = Geometry(16, 3, 4, pixel_size=4)
 SYSTEM = ParallelBeam(GEOMETRY)
+VOLUME = ParallelBeam(Geometry(16, 3, 4, pixel_size=4, slices=2))
 COUNTS = np.arange(12.0).reshape(3, 4)
 HEAD = phantoms.brain(16).attenuation
 
@@ -33,6 +34,16 @@ HEAD = phantoms.brain(16).attenuation
         (lambda: Geometry(8, 3, 4, direction="left"), "ccw or cw"),
         (lambda: Geometry(8, 3, 4, center_offset=64), "beyond all 4 bins"),
         (lambda: Geometry(8, 3, 4, pixel_size=0), "pixel size"),
+        (lambda: Geometry(8, 3, 4, slices=0), "number of slices must be a whole"),
+        (lambda: Geometry(8, 3, 4, slices=2, slice_spacing=-1), "slice spacing is -1"),
+        (lambda: Geometry(4096, 3, 4, slices=64), "image would have 64x4096x4096"),
+        (lambda: Geometry(8, 8000, 8000, slices=64), "data would have 8000x64x8000"),
+        (lambda: Blur(4, 0.05, [[100, 120]]), "radii are 1x2"),
+        (lambda: Blur(4, 0.05, [100, 0]), "radius is 0"),
+        (lambda: Blur(4, 0.05, [100, np.nan]), "radii is NaN"),
+        (lambda: ParallelBeam(GEOMETRY, blur=Blur(4, 0.05, [90, 95])), "2 radii for 3 views"),
+        (lambda: ParallelBeam(VOLUME.geometry, HEAD), "is 16x16, but the image is 2x16x16"),
+        (lambda: Problem(VOLUME, COUNTS), "is 3x4, but .* is 3x2x4"),
         (lambda: Blur(-1, 0.05, 100), "no collimator's"),
         (lambda: Blur(4, 5, 100), "no collimator's"),
         (lambda: Blur(4, 0.05, 0), "radius"),
@@ -86,6 +97,17 @@ def test_a_problem_keeps_its_own_copy():
     np.testing.assert_array_equal(problem.efficiency, [[1, 0, 2, 1]] * 3)
     assert problem.background.shape == ()
     assert not problem.counts.flags.writeable
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 4), (3, 1, 4), (1, 2, 4), (3, 2, 4)])
+def test_a_volumes_background_may_leave_out_the_views_or_the_slices(shape):
+    given = np.random.default_rng(0).random(shape)
+    problem = Problem(VOLUME, np.ones((3, 2, 4)), background=given.squeeze())
+    np.testing.assert_array_equal(problem.background, np.broadcast_to(given, (3, 2, 4)))
+
+
+def test_a_blur_with_a_radius_for_each_view_can_be_a_key():
+    assert len({Blur(4, 0.05, np.array([90, 95])), Blur(4, 0.05, (90.0, 95.0))}) == 1
 
 
 def test_one_length_is_a_row():

@@ -33,6 +33,13 @@ def take_the_fwhm_for_sigma(patch):
     patch.setattr(discretization, "FWHM_PER_SIGMA", 1)
 
 
+def ignore_the_slice_spacing(patch):
+    patch.setattr(Geometry, "slice_pitch", 1)
+
+
+BUGS = [None, reverse_the_rotation, drop_a_penalty_axis, take_the_fwhm_for_sigma]
+
+
 @pytest.fixture
 def scan(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -43,9 +50,7 @@ def scan(tmp_path, monkeypatch):
     discretization.discretize.cache_clear()
 
 
-@pytest.mark.parametrize(
-    "plant", [None, reverse_the_rotation, drop_a_penalty_axis, take_the_fwhm_for_sigma]
-)
+@pytest.mark.parametrize("plant", BUGS)
 def test_the_command_reports_a_bug_in_the_arrays_path(scan, plant, monkeypatch):
     if plant:
         plant(monkeypatch)
@@ -53,6 +58,19 @@ def test_the_command_reports_a_bug_in_the_arrays_path(scan, plant, monkeypatch):
     line = f"reconstruct {scan} --weight 1 --iterations 5 --engine bits --check --quiet --out out"
     cli.main(line.split())
     error = read_result("out")["check"]["relative_error"]
+    assert error > 0.01 if plant else error < 1e-4
+
+
+@pytest.mark.usefixtures("scan")
+@pytest.mark.parametrize("plant", [*BUGS, ignore_the_slice_spacing])
+def test_a_bug_is_reported_in_a_volume_too(plant, monkeypatch):
+    geometry = Geometry(4, 3, 5, pixel_size=5, slices=3, slice_spacing=10)
+    system = ParallelBeam(geometry, blur=Blur(8, 0.05, (50, 70, 60)))
+    problem = Problem(system, np.random.default_rng(0).integers(99, size=system.data_shape))
+    if plant:
+        plant(monkeypatch)
+    method = Method("good", 1, iterations=2)
+    error = reconstruct(problem, method, array=oracle_array(), check=True).check_error
     assert error > 0.01 if plant else error < 1e-4
 
 

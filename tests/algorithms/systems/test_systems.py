@@ -209,8 +209,8 @@ def test_opposite_views_share_their_work_unless_attenuation_parts_them(start, di
 @pytest.mark.parametrize("blur", [Blur(4, 0.05, 120), Blur(5, 0.1, 80), Blur(8, 0, 150)])
 @pytest.mark.parametrize("place", [(32, 32), (5, 30), (14, 50), (50, 12), (33, 60)])
 def test_a_point_has_the_width_of_the_blur_model(project, blur, place):
-    added, *_ = width_ratios(project, Geometry(64, 24, 96, pixel_size=2), blur, *place)
-    np.testing.assert_allclose(added, 1, atol=0.05)
+    _, ratios = width_ratios(project, Geometry(64, 24, 96, pixel_size=2), blur, *place)
+    np.testing.assert_allclose(ratios, 1, atol=0.05)
 
 
 @pytest.mark.parametrize("place", [(64, 64), (22, 24), (110, 95)])
