@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Iterations, Method, SolverName, Subsets, Weight
-from dapsim.algorithms.problem import Floats, Geometry, ParallelBeam, Problem
+from dapsim.algorithms.problem import Blur, Floats, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.solve import Callback
 from dapsim.scenarios import phantoms
 from dapsim.scenarios.film import Film, Recording
@@ -58,6 +58,8 @@ class Scan(Base):
     bins: int | None = Field(None, ge=1)  # by default, 1.5 times the size
     arc: float = Field(360, gt=0)  # degrees
     attenuation: bool = True
+    blur: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 0)  # the FWHM in mm, and its growth
+    radius: float | None = Field(None, gt=0)  # mm; by default, half the image's width
 
     @field_validator("phantom")
     @classmethod
@@ -66,11 +68,24 @@ class Scan(Base):
             raise ValueError(unknown("phantom", name, phantoms.PHANTOMS))
         return name
 
+    def body(self) -> phantoms.Phantom:
+        return _phantom(self.phantom, self.size)
+
     def system(self) -> ParallelBeam:
-        body = _phantom(self.phantom, self.size)
-        bins = self.bins or self.size * 3 // 2
-        geometry = Geometry(self.size, self.views, bins, self.arc, pixel_size=body.pixel_size)
-        return ParallelBeam(geometry, body.attenuation if self.attenuation else None)
+        body = self.body()
+        *slices, _, size = body.activity.shape
+        geometry = Geometry(
+            size,
+            self.views,
+            self.bins or size * 3 // 2,
+            self.arc,
+            pixel_size=body.pixel_size,
+            slices=slices[0] if slices else None,
+            slice_spacing=body.slice_spacing,
+        )
+        radius = self.radius or size * body.pixel_size / 2
+        blur = Blur(*self.blur, radius) if any(self.blur) else None
+        return ParallelBeam(geometry, body.attenuation if self.attenuation else None, blur)
 
 
 class Tomography(Estimation, Scan):
@@ -82,7 +97,7 @@ class Tomography(Estimation, Scan):
 
     def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
         """The true image, and a noisy scan of it."""
-        activity = _phantom(self.phantom, self.size).activity
+        activity = self.body().activity
         seed = self.seed if seed is None else seed
         problem, truth = phantoms.simulate(
             self.system(), activity, self.counts, self.background, seed

@@ -1,4 +1,4 @@
-"""Whole volumes, reconstructed slice by slice on all of the host's cores."""
+"""Whole volumes, reconstructed as one problem, or slice by slice on all of the host's cores."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.diagnosis import diagnose_slices
 from dapsim.algorithms.em.reconstruct import MAX_DECADES, checked_method, reconstruct
 from dapsim.algorithms.method import Method, SolverName
-from dapsim.algorithms.problem import ParallelBeam, Problem, nonnegative
+from dapsim.algorithms.problem import ParallelBeam, Problem, by_bin, nonnegative
 from dapsim.algorithms.result import Diagnosis, Result, side_by_side
 from dapsim.algorithms.solve import Step
 from dapsim.machine import Mapping
@@ -28,9 +28,11 @@ from dapsim.scenarios.files.dataset import MAX_VALUES, sides
 MAX_WORKERS = 8  # each holds its own tables
 MAX_NAMED = 8  # slices in one message
 
+_any_size = functools.partial(dap.Array, overcommit=True)
+
 
 class Volume(Sequence[Problem]):
-    """The problems of parallel slices, which share a camera and differ in all else.
+    """A scan of parallel slices: a sequence of their own problems, and one `problem()` for all.
 
     `counts` is [view, slice, bin] and `attenuation` [slice, row, col]. A background or efficiency
     is one number, or [bin], [view, bin], [slice, bin] or like the counts. What has no slices
@@ -45,7 +47,9 @@ class Volume(Sequence[Problem]):
         background: ArrayLike = 0,
         efficiency: ArrayLike = 1,
     ) -> None:
-        self.camera = camera
+        attenuation = camera.attenuation if attenuation is None else attenuation
+        camera = replace(camera, geometry=replace(camera.geometry, slices=None), attenuation=None)
+        self.camera = camera  # of one slice
         self.counts = np.asarray(counts)
         if self.counts.ndim != 3 or self.counts.shape[::2] != camera.data_shape:
             raise dap.InputError(
@@ -59,8 +63,8 @@ class Volume(Sequence[Problem]):
                 f"{MAX_VALUES:,}: use a smaller size, or fewer slices"
             )
         self.attenuation = self.by_slice("attenuation map", attenuation)
-        self.background = self._by_bin("background", background)
-        self.efficiency = self._by_bin("efficiency", efficiency)
+        self.background = by_bin("background", np.asarray(background), self.counts.shape)
+        self.efficiency = by_bin("efficiency", np.asarray(efficiency), self.counts.shape)
 
     def __len__(self) -> int:
         return int(self.counts.shape[1])
@@ -78,6 +82,19 @@ class Volume(Sequence[Problem]):
         faint = 0 <= counts.min() <= counts.max() < least
         return Problem(system, np.zeros_like(counts) if faint else counts, *model)
 
+    def problem(self) -> Problem:
+        """The whole volume. What a dead detector row recorded is ignored, whatever it is."""
+        geometry = replace(self.camera.geometry, slices=len(self))
+        system = replace(self.camera, geometry=geometry, attenuation=self.attenuation)
+        live = self.solvable()
+        return Problem(system, live.counts, live.background, self.efficiency)
+
+    def spaced(self, millimeters: float | None) -> Volume:
+        """The same scan, with this distance from one slice to the next."""
+        geometry = replace(self.camera.geometry, slice_spacing=millimeters)
+        camera = replace(self.camera, geometry=geometry)
+        return Volume(camera, self.counts, self.attenuation, self.background, self.efficiency)
+
     @functools.cached_property
     def _peak(self) -> float:
         return float(self.counts.max(initial=0, where=self.counts < np.inf))
@@ -85,10 +102,8 @@ class Volume(Sequence[Problem]):
     @functools.cached_property
     def diagnosis(self) -> Diagnosis | None:
         """Whether the counts agree with the geometry, which all the slices share."""
-        maps = self.attenuation
-        if maps is None and self.camera.attenuation is not None:
-            maps = self.by_slice("attenuation map", self.camera.attenuation)
-        return diagnose_slices(self.camera, self.counts, self.background, self.efficiency, maps)
+        per_bin = (self.counts, self.background, self.efficiency)
+        return diagnose_slices(self.camera, *per_bin, self.attenuation)
 
     @functools.cached_property
     def dead(self) -> list[int]:
@@ -124,9 +139,21 @@ class Volume(Sequence[Problem]):
             return method.noted(note, initial=None)
         if initial is None:
             return method
-        # A slice that an earlier run left empty, or never finished, starts uniform.
-        blank = len(self) > 1 and (not initial[k].any() or np.isnan(initial[k]).all())
-        return replace(method, initial=None if blank else initial[k])
+        return replace(method, initial=None if len(self) > 1 and _blank(initial[k]) else initial[k])
+
+    def method_for_whole(self, method: Method) -> Method:
+        """The method with an initial image for every slice, and a note on any dead rows."""
+        if self.dead:
+            method = method.noted(
+                f"every efficiency is 0 in {_named(self.dead)}, so the image there comes only from "
+                "the slices beside it, through any penalty or blur"
+            )
+        if (initial := self.by_slice("initial image", method.initial)) is None:
+            return method
+        blank = np.array([_blank(part) for part in initial])
+        if not blank.all():
+            initial = np.where(blank[:, None, None], initial[~blank].mean(), initial)
+        return replace(method, initial=initial)
 
     def by_slice(self, name: str, image: ArrayLike | None) -> NDArray[Any] | None:
         """An image of the volume, or of any one slice, as one for each slice."""
@@ -142,29 +169,13 @@ class Volume(Sequence[Problem]):
             )
         return np.broadcast_to(np.asarray(image), self.image_shape)
 
-    def _by_bin(self, name: str, given: ArrayLike) -> NDArray[Any]:
-        values, (views, slices, bins) = np.asarray(given), self.counts.shape
-        if not values.ndim:
-            return values
-        if values.shape == (views, bins):
-            values = values[:, None]
-        elif values.shape == (bins, 1):
-            values = values.T
-        elif values.shape not in ((bins,), (1, bins), (slices, bins), self.counts.shape):
-            raise dap.InputError(
-                f"the {name} is {sides(values.shape)}, but the counts are "
-                f"{sides(self.counts.shape if slices > 1 else (views, bins))}: give one number, "
-                "one for each bin, or the counts' shape"
-            )
-        return np.broadcast_to(values, self.counts.shape)
-
 
 @dataclass(frozen=True)
 class VolumeResult:
-    """`slices` has a result for each slice that began, which is all unless Ctrl-C came first."""
+    """With independent slices, `slices` has a result for each one that began. Otherwise, none."""
 
     slices: dict[int, Result]
-    whole: Result  # its image is NaN in a slice that never began; its objective is their sum
+    whole: Result  # its image is NaN in an independent slice that never began
 
 
 class SliceError(dap.InputError):
@@ -182,23 +193,35 @@ def reconstruct_volume(
     volume: Volume,
     method: Method | None = None,
     *,
-    new_array: Callable[..., dap.Array] = dap.Array,
+    independent_slices: bool = False,
+    new_array: Callable[..., dap.Array] = _any_size,
     solver: SolverName = "array",
     check: bool = False,
     workers: int | None = None,
-    callback: Callable[[int, Step], object] | None = None,
+    callback: Callable[[Any, Step], object] | None = None,
     finished: Callable[[int], object] | None = None,
 ) -> VolumeResult:
-    """Reconstruct every slice with one choice of the defaults, so that slices can be compared.
+    """Reconstruct a volume as one problem. `callback(None, step)` follows each iteration.
 
-    The cycles are those of one machine that takes the slices in turn, however many `workers` the
-    host has. `new_array(threads=1)` makes each worker's array. `callback` follows each iteration
-    of each slice, and `finished` each slice; both are called from the workers' threads.
-
+    With `independent_slices`, neither the blur nor the penalty reaches from one slice to the next.
+    All get one choice of the defaults, so that they can be compared. The cycles are those of one
+    machine that takes the slices in turn, however many `workers` the host has, each with its
+    `new_array(threads=1)`. Their threads call `callback(k, step)`, and `finished(k)` after slice k.
     A slice that fails, as by an overflow, does not stop the others: `SliceError` comes at the end.
     """
     method = method or Method()
     volume.check(method)
+    if len(volume) > 1 and not independent_slices:
+        whole = reconstruct(
+            volume.problem(),
+            volume.method_for_whole(method),
+            array=new_array(threads=workers),
+            solver=solver,
+            check=check,
+            callback=callback and functools.partial(callback, None),
+            check_geometry=False,
+        )
+        return VolumeResult({}, whole.diagnosed(volume.diagnosis))
     problems, geometry = volume.solvable(), volume.diagnosis
     method = replace(with_defaults(replace(method, initial=None), problems), initial=method.initial)
     failures: dict[int, str] = {}
@@ -248,14 +271,23 @@ def estimate_volume(
     method: Method,
     machine: str | Path | dap.Machine = "dap510",
     mapping: Mapping = "crinkle",
+    *,
+    independent_slices: bool = False,
 ) -> Result:
-    """What `reconstruct_volume` would cost. Every slice costs the same."""
-    if (initial := volume.by_slice("initial image", method.initial)) is not None:
-        method = replace(method, initial=np.ones_like(initial[0]))
+    """What `reconstruct_volume` would cost."""
+    if volume.by_slice("initial image", method.initial) is not None:
+        method = replace(method, initial=np.ones(volume.camera.image_shape))
     array = dap.Array(machine, mapping=mapping, engine="count")
+    if len(volume) > 1 and not independent_slices:
+        return reconstruct(volume.problem(), method, array=array)
     first = reconstruct(volume.solvable()[0], method, array=array)
     whole = side_by_side([first] * len(volume))
     return replace(first, ledger=whole.ledger, cycles_per_iteration=whole.cycles_per_iteration)
+
+
+def _blank(image: NDArray[Any]) -> bool:
+    """A slice that an earlier run left empty, or never finished. It starts uniform."""
+    return not image.any() or bool(np.isnan(image).all())
 
 
 def _named(slices: Sequence[int]) -> str:

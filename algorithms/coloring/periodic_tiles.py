@@ -60,6 +60,9 @@ def _best_tile(lattice: Lattice) -> tuple[list[NDArray[Any]], Colors, int, str]:
     if _size(best) * len(lattice.steps()) > MAX_LINKS:
         raise InputError(f"these offsets need a tile of {_size(best):,} sites: use fewer of them")
     colors = graphs.greedy(_graph(lattice, best))
+    # In three dimensions the tiles grow too fast for the search to reach a period such as 7.
+    if len(best) == 3 and graphs.count(colors) > bound and (found := _layered(lattice, bound)):
+        return *found, bound, reason
     spent = 0
     for tile in sorted(itertools.product(*folds), key=_size):
         if graphs.count(colors) == bound or spent > TOTAL_STEPS or _size(tile) > MAX_TILE:
@@ -83,6 +86,19 @@ def _best_tile(lattice: Lattice) -> tuple[list[NDArray[Any]], Colors, int, str]:
         if window == lattice and exact.count < graphs.count(colors):
             best, colors = whole, exact.colors
     return [f.positions for f in best], colors.reshape([f.size for f in best]), bound, reason
+
+
+def _layered(lattice: Lattice, palette: int) -> tuple[list[NDArray[Any]], Colors] | None:
+    """A tile coloured `(a slice + b row + c col) % palette`, if some a, b and c will do."""
+    if palette > PERIODS[-1]:
+        return None
+    sites = np.indices((palette,) * 3).reshape(3, -1)
+    laps = np.diag(np.multiply(lattice.shape, lattice.periodic))
+    valid = (lattice.steps() @ sites % palette).all(axis=0) & ~(laps @ sites % palette).any(axis=0)
+    if not valid.any():
+        return None
+    tile = (sites[:, valid.argmax()] @ sites % palette).astype(np.uint8).reshape((palette,) * 3)
+    return [np.arange(length) % palette for length in lattice.shape], tile
 
 
 def _size(tile: Tile) -> int:

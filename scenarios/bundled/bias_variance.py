@@ -16,7 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.reconstruct import reconstruct
@@ -24,10 +24,13 @@ from dapsim.algorithms.method import (
     ITERATIONS,
     Method,
 )
-from dapsim.algorithms.problem import Floats, Image, Problem
+from dapsim.algorithms.problem import Floats, Image, Problem, check_attenuation_scale, nonnegative
 from dapsim.algorithms.solve import Step
+from dapsim.errors import InputError
+from dapsim.scenarios.phantoms import PHANTOMS, Phantom
 from dapsim.scenarios.scenario import Outcome, Row
 from dapsim.scenarios.simulation import Tomography
+from dapsim.settings import unknown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,10 +43,56 @@ class Settings(Tomography):
     penalties: tuple[str, ...] = Field(("none", "divergence"), min_length=1, max_length=16)
     factors: tuple[PositiveFloat, ...] = Field((1.0,), min_length=1, max_length=256)
     iterations: Annotated[int, ITERATIONS] = 80
+    # For a phantom that is a file:
+    attenuation_map: str | None = None
+    pixel_size: PositiveFloat | None = None
+
+    @field_validator("phantom")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in PHANTOMS and "." not in name:
+            raise ValueError(unknown("phantom", name, PHANTOMS))
+        return name
+
+    def body(self) -> Phantom:
+        if self.phantom not in PHANTOMS:
+            return _users_phantom(self)
+        if self.attenuation_map or self.pixel_size:
+            raise InputError(
+                f"attenuation_map and pixel_size describe a file, and the phantom {self.phantom} "
+                "has its own: leave them out"
+            )
+        return super().body()
 
     def scan(self, realization: int) -> tuple[Floats, Problem]:
         """Scenarios with different seeds share no scan."""
         return self.simulate(self.seed * self.realizations + realization)
+
+
+def _users_phantom(settings: Settings) -> Phantom:
+    from dapsim.scenarios import files
+
+    image = files.read(settings.phantom)
+    activity = nonnegative(settings.phantom, image.values.squeeze())
+    if (
+        activity.ndim not in (2, 3)
+        or activity.shape[-1] != activity.shape[-2]
+        or not activity.any()
+    ):
+        raise InputError(f"{settings.phantom} must be a square image or a volume, with activity")
+    pixel_size = settings.pixel_size or image.header.pixel_size
+    if not pixel_size and (settings.attenuation or any(settings.blur)):
+        raise InputError("attenuation and blur need the phantom's scale: set pixel_size, in mm")
+    attenuation = np.zeros(activity.shape)
+    if settings.attenuation:
+        if not settings.attenuation_map:
+            raise InputError(
+                "set attenuation_map to the phantom's map in 1/cm, or set attenuation = false"
+            )
+        attenuation = files.read(settings.attenuation_map).values.squeeze()
+        check_attenuation_scale(attenuation)
+    spacing = image.header.slice_spacing if pixel_size else None
+    return Phantom(activity, attenuation, pixel_size or 1, spacing)
 
 
 class Case(NamedTuple):
@@ -166,8 +215,10 @@ def _maps(truth: Floats, cases: dict[str, Moments]) -> Figure:
     from dapsim.scenarios.figures import pictures
 
     figure, axes = pictures.figure(3, len(cases), size=(2.1 * len(cases) + 1, 6.4))
-    means = np.stack([found.mean for found in cases.values()])
-    spreads = np.sqrt([found.variance for found in cases.values()])
+    shown = truth.sum(axis=(1, 2)).argmax() if truth.ndim == 3 else ...  # a volume's busiest slice
+    truth = truth[shown]
+    means = np.stack([found.mean[shown] for found in cases.values()])
+    spreads = np.sqrt([found.variance[shown] for found in cases.values()])
     reach = abs(means - truth).max()
     kinds = {
         "mean": (means, {"vmin": 0, "vmax": truth.max()}),

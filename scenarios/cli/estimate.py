@@ -7,6 +7,7 @@ from dapsim.algorithms.method import (
 )
 from dapsim.errors import InputError
 from dapsim.scenarios.cli.shared import options, terminal
+from dapsim.scenarios.cli.shared.volume_options import VolumeOptions
 from dapsim.scenarios.output import Output, cost_keys
 
 ITERATIONS = 100
@@ -19,6 +20,7 @@ def estimate(
     bins: options.Bins = None,
     slices: Annotated[int, options.geometry("The slices of a volume.", metavar="N")] = 1,
     geometry: options.GeometryOptions,
+    volume: VolumeOptions,
     attenuated: Annotated[
         bool, options.physics("Count attenuation, with no map at hand.", "--attenuated")
     ] = False,
@@ -50,9 +52,13 @@ def estimate(
         method = replace(method, iterations=ITERATIONS)
     with Output(out, "estimate", overwrite) as output:
         views, bins = (size if n is None else n for n in (views, bins))
-        scan = inputs.scan(inputs.blank(views, slices, bins, Header()), geometry, physics)
+        scan = volume.scan(inputs.blank(views, slices, bins, Header()), geometry, physics)
         result = estimate_volume(
-            inputs.stand_in(scan, attenuated), inputs.started(method, initial), machine, mapping
+            inputs.stand_in(scan, attenuated),
+            inputs.started(method, initial),
+            machine,
+            mapping,
+            independent_slices=volume.independent_slices,
         )
         assert result.ledger
         profile = Profile(result.ledger)

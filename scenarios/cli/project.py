@@ -10,6 +10,7 @@ from dapsim.algorithms.method import (
     Precision,
 )
 from dapsim.scenarios.cli.shared import options, terminal
+from dapsim.scenarios.cli.shared.volume_options import VolumeOptions
 from dapsim.scenarios.output import Output, cost_keys
 
 
@@ -24,6 +25,7 @@ def project(
     ] = None,
     seed: Annotated[int | None, options.data("Add Poisson noise, from this seed.", min=0)] = None,
     geometry: options.GeometryOptions,
+    volume: VolumeOptions,
     physics: options.PhysicsOptions,
     precision: Precision = Method.precision,
     hardware: options.MachineOptions,
@@ -46,7 +48,7 @@ def project(
         slices, size, _ = activity.values.shape
         views, bins = (size if n is None else n for n in (views, bins))
         empty = inputs.blank(views, slices, bins, activity.header)
-        scan = inputs.scan(empty, replace(geometry, size=size), physics)
+        scan = volume.scan(empty, replace(geometry, size=size), physics)
         made = forward_model.project(scan, activity.values, precision, hardware, quiet)
         sinogram, scale = forward_model.recorded(scan, made.signal, counts, seed)
 

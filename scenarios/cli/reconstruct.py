@@ -9,6 +9,7 @@ import typer
 from dapsim.algorithms.method import Method
 from dapsim.errors import InputError
 from dapsim.scenarios.cli.shared import options
+from dapsim.scenarios.cli.shared.volume_options import VolumeOptions
 from dapsim.scenarios.output import Output
 
 
@@ -20,6 +21,7 @@ def reconstruct(
     *,
     data: options.DataOptions,
     geometry: options.GeometryOptions,
+    volume: VolumeOptions,
     physics: options.PhysicsOptions,
     method: Method,
     initial: options.Initial = None,
@@ -40,7 +42,7 @@ def reconstruct(
     formats = check_formats(format)
     with Output(out, "reconstruct", overwrite) as output:
         counts = inputs.read_counts(sinogram, data)
-        scan = inputs.scan(counts, geometry, physics, data.axes)
+        scan = volume.scan(counts, geometry, physics, data.axes)
         defaulted = fit_check.defaults(counts.header, data, geometry)
         solved = tomography.solve(scan, inputs.started(method, initial), hardware, defaulted, quiet)
         given = {"sinogram": sinogram, **vars(data), "initial": initial}

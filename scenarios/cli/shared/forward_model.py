@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import dapsim as dap
 from dapsim.algorithms import systems
 from dapsim.algorithms.method import Method
-from dapsim.algorithms.problem import Floats, checked_image
+from dapsim.algorithms.problem import Floats, System, checked_image
 from dapsim.algorithms.solve import relative_error
 from dapsim.scenarios import files
 from dapsim.scenarios.cli.shared import terminal
@@ -40,8 +40,20 @@ def read_activity(path: Path, size: int | None) -> files.Dataset:
     return files.Dataset(image.values.reshape(-1, *shape[-2:]), image.header)
 
 
-def _wanted(scan: Scan) -> list[int]:
-    return list(range(len(scan.volume))) if scan.chosen is None else [scan.chosen]
+def _wanted(scan: Scan, per_bin: NDArray[Any]) -> NDArray[Any]:
+    values = np.broadcast_to(per_bin, scan.volume.counts.shape)
+    return values if scan.chosen is None else values[:, [scan.chosen]]
+
+
+def _parts(scan: Scan, images: NDArray[Any]) -> list[tuple[System, Floats]]:
+    """What is projected in one go: the whole volume, or else each slice that is wanted."""
+    volume = scan.volume
+    if scan.chosen is None and not scan.settings["independent_slices"]:
+        parts = [(volume.problem().system, images)]
+    else:
+        wanted, slices = range(len(volume)), volume.solvable()
+        parts = [(slices[k].system, images[k]) for k in wanted if scan.chosen in (None, k)]
+    return [(system, checked_image(system, image)) for system, image in parts]
 
 
 def project(
@@ -51,29 +63,30 @@ def project(
     array = hardware.array()
     on_array: list[Floats] = []
     in_reference: list[Floats] = []
-    with terminal.progress("slices", len(_wanted(scan)), quiet or scan.chosen is not None) as step:
-        for k in _wanted(scan):
-            problem = scan.volume[k]
-            system, image = problem.system, checked_image(problem.system, images[k])
+    parts = _parts(scan, images)
+    with terminal.progress("slices", len(parts), quiet or len(parts) == 1) as step:
+        for system, image in parts:
+            shape = len(scan.volume.counts), -1, system.data_shape[-1]
             if hardware.check or hardware.solver == "array":
-                on_array.append(problem.efficiency * systems.project(system, image, array, dtype))
+                on_array.append(systems.project(system, image, array, dtype).reshape(shape))
             if hardware.check or hardware.solver == "reference":
                 from dapsim.algorithms.reference.systems import operator
 
-                in_reference.append(problem.efficiency * operator(system).forward(image))
+                in_reference.append(operator(system).forward(image).reshape(shape))
             step()
-    signal = np.stack(on_array if hardware.solver == "array" else in_reference, axis=1)
+    signal = np.concatenate(on_array if hardware.solver == "array" else in_reference, axis=1)
     if images.min() >= 0:
         signal = np.maximum(signal, 0)  # rounding must not leave a count that is negative
     error = relative_error(np.array(on_array), np.array(in_reference)) if hardware.check else None
-    return Projected(signal, array.ledger if on_array else None, error)
+    efficiency = _wanted(scan, scan.volume.efficiency)
+    return Projected(efficiency * signal, array.ledger if on_array else None, error)
 
 
 def recorded(
     scan: Scan, signal: Floats, total: float | None, seed: int | None
 ) -> tuple[NDArray[Any], float]:
     """The counts, and the factor on the image that brought their expected sum to `total`."""
-    background = np.broadcast_to(scan.volume.background, scan.volume.counts.shape)[:, _wanted(scan)]
+    background = _wanted(scan, scan.volume.background)
     scale = 1.0
     if total is not None:
         if not (background.sum() < total < math.inf and signal.sum() > 0):

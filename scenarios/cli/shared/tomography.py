@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +13,14 @@ from dapsim.algorithms.em.reconstruct import checked_method, reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.result import Result
+from dapsim.errors import MemoryFullError
 from dapsim.scenarios.cli.shared import fit_check, terminal
-from dapsim.scenarios.cli.shared.inputs import Scan
+from dapsim.scenarios.cli.shared.inputs import Scan, stand_in
 from dapsim.scenarios.cli.shared.options import MachineOptions
 from dapsim.scenarios.cli.shared.publish import Estimate, describe
-from dapsim.scenarios.files import Header
 from dapsim.scenarios.film import Film, Recording
 from dapsim.scenarios.output import result_keys
-from dapsim.scenarios.volume import SliceError, reconstruct_volume
+from dapsim.scenarios.volume import SliceError, estimate_volume, reconstruct_volume
 from dapsim.timeline import Job, Timeline, simulate
 
 if TYPE_CHECKING:
@@ -41,13 +41,39 @@ def solve(
     scan: Scan, method: Method, hardware: MachineOptions, defaulted: Set[str], quiet: bool
 ) -> Solved:
     """Bad values are refused first, and then a wrong value among the `defaulted` settings."""
+    try:
+        return _solve(scan, method, hardware, defaulted, quiet)
+    except MemoryFullError:
+        # The array knows only what had been asked of it so far, so count the whole run.
+        needs = estimate_volume(
+            stand_in(scan, attenuated=False),
+            replace(method, iterations=2, initial=None),
+            hardware.array().machine,
+            hardware.mapping,
+            independent_slices=scan.settings["independent_slices"],
+        ).ledger
+        if not needs or needs.fits:
+            raise
+        holder = "".join(f"--machine {name}, or " for name in needs.presets_that_fit()[:1])
+        raise MemoryFullError(
+            f"this does not fit in {needs.machine.name}: it needs {needs.memory.bits:,} bits per "
+            f"PE, of {needs.machine.memory_bits:,}. Use {holder}no --machine, which allows any size"
+        ) from None
+
+
+def _solve(
+    scan: Scan, method: Method, hardware: MachineOptions, defaulted: Set[str], quiet: bool
+) -> Solved:
     volume = scan.volume
-    if scan.chosen is None:
-        volume.check(method)
-        fit_check.refuse_wrong_default(scan, defaulted)
-        return _solve_volume(scan, method, hardware, quiet)
-    problem = volume.solvable()[scan.chosen]
-    method = checked_method(volume.method_for(scan.chosen, method), problem)
+    if scan.chosen is not None:
+        problem, method = volume.solvable()[scan.chosen], volume.method_for(scan.chosen, method)
+    else:
+        volume.check(method)  # to name the slice that has a bad value
+        if scan.settings["independent_slices"]:
+            fit_check.refuse_wrong_default(scan, defaulted)
+            return _solve_slices(scan, method, hardware, quiet)
+        problem, method = volume.problem(), volume.method_for_whole(method)
+    method = checked_method(method, problem)
     fit_check.refuse_wrong_default(scan, defaulted)
     with terminal.progress("iterations", method.iterations, quiet) as advance:
         film = Film(then=lambda _: advance())
@@ -60,16 +86,20 @@ def solve(
             callback=film,
             check_geometry=False,  # the whole volume has been judged
         ).diagnosed(volume.diagnosis)
-    return Solved(result, {"image": Recording(result, film.frames)})
+    timeline = None
+    if scan.chosen is None and result.ledger:
+        timeline = simulate([Job.of(result.ledger, "volume")], result.ledger.machine)
+    return Solved(result, {"image": Recording(result, film.frames)}, timeline=timeline)
 
 
-def _solve_volume(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> Solved:
+def _solve_slices(scan: Scan, method: Method, hardware: MachineOptions, quiet: bool) -> Solved:
     film, busiest = Film(), int(scan.volume.counts.sum(axis=(0, 2)).argmax())
     with terminal.progress("slices", len(scan.volume), quiet) as advance:
         try:
             done = reconstruct_volume(
                 scan.volume,
                 method,
+                independent_slices=True,
                 new_array=hardware.array,
                 solver=hardware.solver,
                 check=hardware.check,
@@ -98,7 +128,9 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
     def drawing(values: Image, label: str, white: float) -> Callable[[], Figure]:
         return lambda: pictures.images(values, caption, label, pixel_size, vmin=0, vmax=white)
 
-    figures = {"image": drawing(result.image, UNITS, pictures.white_point(result.image))}
+    figures = {}
+    if result.image.ndim == 2:  # a volume's three views are drawn when it is published
+        figures["image"] = drawing(result.image, UNITS, pictures.white_point(result.image))
     if result.lines is not None:
         figures["edges"] = drawing(result.lines.max(axis=-3), "edge", 1)
     missing = np.isnan(result.image).all(axis=(-2, -1)).sum()
@@ -111,12 +143,8 @@ def described(scan: Scan, solved: Solved, settings: dict[str, Any]) -> Estimate:
         title=title,
         result=result,
         data=scan.describe(),
-        header=Header(
-            pixel_size=pixel_size,
-            slice_spacing=scan.header.slice_spacing,
-            units=UNITS,
-            notes=scan.header.notes,
-        ),
+        header=scan.image_header(UNITS),
+        attenuation=scan.volume.attenuation,
         settings=settings,
         filmed=solved.filmed,
         figures=figures,

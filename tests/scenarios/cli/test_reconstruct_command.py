@@ -17,6 +17,7 @@ from PIL import Image
 from scans import dicom, interfile
 
 from dapsim import InputError
+from dapsim.algorithms import systems
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Geometry, ParallelBeam, Problem
@@ -187,10 +188,10 @@ def test_noise_is_poisson_and_seeded():
     np.testing.assert_array_equal(a, b)
 
 
-def test_a_volume_costs_what_was_estimated():
+def test_independent_slices_cost_what_was_estimated():
     np.save("volume.npy", np.stack([np.load("y.npy")] * 3, axis=1))
     np.save("maps.npy", [ABSORBER * k / 2 for k in range(3)])
-    line = f"{ML_EM} --pixel-size {PIXEL} --background 1"
+    line = f"{ML_EM} --pixel-size {PIXEL} --background 1 --independent-slices"
     done = run(f"reconstruct volume.npy --attenuation maps.npy {line}")
     guess = run(f"estimate --size {SIZE} --views {VIEWS} --slices 3 --attenuated {line}", "guess")
     for key in ("cycles", "cycles_per_iteration", "memory_bits_per_pe"):
@@ -201,19 +202,65 @@ def test_a_volume_costs_what_was_estimated():
     np.testing.assert_allclose(np.load("one/image.npy"), np.load("out/image.npy")[2], atol=1e-3)
 
 
-def test_ctrl_c_keeps_the_latest_image(monkeypatch):
+def test_the_blur_reaches_the_next_slice_unless_slices_are_independent():
+    point = np.zeros((11, 9, 9))
+    point[5, 4, 4] = 1
+    np.save("point.npy", point)
+    line = "project point.npy --views 1 --pixel-size 2 --slice-spacing 4 --blur 12,0"
+    for extra, fwhm in (("", 12), ("--independent-slices", 0)):
+        run(f"{line} --solver reference {extra} --overwrite")
+        along = np.load("out/sinogram.npy").sum(axis=(0, 2))
+        variance = np.average((4 * np.arange(-5, 6)) ** 2, weights=along)
+        assert 2.355 * np.sqrt(variance) == pytest.approx(fwhm, rel=0.1)
+
+
+def test_project_leaves_a_dead_row_empty():
+    np.save("volume.npy", np.ones((3, 8, 8)))
+    np.save("e.npy", np.array([[1], [0], [1]]) * np.ones(8))
+    for extra in ("", "--independent-slices --overwrite"):
+        run(f"project volume.npy --views 4 --efficiency e.npy --solver reference {extra}")
+        np.testing.assert_allclose(np.load("out/sinogram.npy").sum(axis=(0, 2)), [256, 0, 256])
+
+
+def test_project_reports_a_projector_that_disagrees(monkeypatch, capsys):
+    project = systems.project
+    monkeypatch.setattr(systems, "project", lambda *args: project(*args)[:, ::-1])
+    assert run(f"project f.npy --views {VIEWS} --check")["check"]["relative_error"] > 0.1
+    assert "DISAGREES" in capsys.readouterr().out
+
+
+def test_a_volume_is_one_run_that_a_named_machine_may_refuse(capsys):
+    np.save("volume.npy", np.random.default_rng(0).poisson(20, (3, 4, 6)))
+    Path("small.toml").write_text("format = 1\nmemory_bits = 500\n", "utf-8")
+    line = "--penalty quadratic --weight 1 --iterations 2 --pixel-size 4 --slice-spacing 8"
+    said = refusal(capsys, f"reconstruct volume.npy {line} --engine bits --machine small.toml")
+    done = run(f"reconstruct volume.npy {line} --engine bits --check")
+    assert f"needs {done['memory_bits_per_pe']:,} bits" in said and "--machine dap510" in said
+    assert done["cycles"] == run(f"estimate --size 6 --views 3 --slices 4 {line}", "b")["cycles"]
+    assert done["check"]["relative_error"] < 1e-4 and "slices" not in done
+    assert done["timeline"]["makespan_seconds"] >= done["machine_seconds"]
+    assert {"report.html", "image.png"} < set(done["files"])
+    alone = run(f"reconstruct volume.npy {line} --solver reference --slice 1", "c")
+    assert "slice 1 is taken alone" in alone["notes"][0]
+
+
+@pytest.mark.parametrize("slices", [None, 2])
+def test_ctrl_c_keeps_the_latest_image(monkeypatch, slices):
     def interrupt(film, step):
         if step.iteration == 4:
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Film, "__call__", interrupt)
-    assert cli.main(["reconstruct", "y.npy", "--penalty", "none", "--out", "out"]) == 130
+    y = np.stack([np.load("y.npy")] * slices, axis=1) if slices else np.load("y.npy")
+    solver = "reference" if slices else "array"
+    np.save("a.npy", y)
+    assert cli.main(f"reconstruct a.npy --penalty none --solver {solver} --out out".split()) == 130
     assert (read_result("out")["stop_reason"], read_result("out")["iterations"]) == (
         "interrupted",
         4,
     )
-    problem = Problem(ParallelBeam(Geometry(SIZE, VIEWS, SIZE)), np.load("y.npy"))
-    expected = reconstruct(problem, Method("none", iterations=4)).image
+    problem = Problem(ParallelBeam(Geometry(SIZE, VIEWS, SIZE, slices=slices)), y)
+    expected = reconstruct(problem, Method("none", iterations=4), solver=solver).image
     np.testing.assert_array_equal(np.load("out/image.npy"), expected)
 
 
@@ -274,7 +321,9 @@ def test_a_wrong_axes_option_is_corrected_in_the_files_order():
 def test_a_dead_row_and_an_overflow_leave_the_other_slices(capsys):
     np.save("volume.npy", np.stack([np.load("y.npy")] * 3, axis=1))
     np.save("e.npy", np.array([[1], [0], [1e-38]]) * np.ones(SIZE))
-    said = refusal(capsys, f"reconstruct volume.npy --efficiency e.npy {ML_EM}")
+    said = refusal(
+        capsys, f"reconstruct volume.npy --efficiency e.npy {ML_EM} --independent-slices"
+    )
     assert "slice 2 failed" in said and "overflowed" in said
     image, record = np.load("out/image.npy"), read_result("out")
     assert image[0].sum() > 0 and not image[1].any() and np.isnan(image[2]).all()
@@ -299,7 +348,7 @@ def test_negative_counts_are_clipped_on_request():
         ("reconstruct y.npy --attenuation mu.npy", "--pixel-size"),
         ("reconstruct y.npy --attenuation mu.npy --pixel-size 3 --size 20", "--size 24"),
         ("reconstruct y.npy --attenuation ct.npy --pixel-size 3", "Hounsfield"),
-        ("reconstruct y.npy --background f.npy", "24 x 24, but the counts are 32 x 24"),
+        ("reconstruct y.npy --background f.npy", "24x24, but the array of counts is 32x1x24"),
         ("reconstruct y.npy --background -1", "negative"),
         ("reconstruct y.npy --initial y.npy", "initial image is 32 x 24"),
         ("reconstruct y.npy --blur 4 --pixel-size 3", "FWHM_MM,SLOPE"),
@@ -307,6 +356,9 @@ def test_negative_counts_are_clipped_on_request():
         ("reconstruct y.npy --penalty godo", "did you mean 'good'"),
         ("reconstruct y.npy --format dicom", "unknown format"),
         ("reconstruct y.npy --size 100000", "8,192"),
+        ("reconstruct y.npy --post-filter 6", "pixel size"),
+        ("reconstruct y.npy --slice-spacing 6", "--pixel-size"),
+        ("reconstruct y.npy --slice-spacing 0 --pixel-size 3", "above 0"),
         ("project y.npy", "square"),
         ("project f.npy --views 0", "at least 1"),
         ("project f.npy --counts 5 --background 1", "above the background"),

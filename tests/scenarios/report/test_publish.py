@@ -115,7 +115,7 @@ def test_an_interrupted_volumes_report_tells_of_the_whole_run(monkeypatch):
 
     monkeypatch.setattr(host, "cores", lambda: 1)
     monkeypatch.setattr(volume, "reconstruct", staged)
-    assert dapsim(f"reconstruct volume.npy {QUICK}") == 130
+    assert dapsim(f"reconstruct volume.npy {QUICK} --independent-slices") == 130
     text = page_text()
     assert "5 to 7 (interrupted" in text
     assert re.search("DISAGREES.* 0.25 ", text)
