@@ -47,9 +47,13 @@ def tissue(attenuation: NDArray[Any]) -> float:
     return float(np.quantile(matter, 0.7)) if matter.size else 1.0
 
 
-def brightest(volume: NDArray[Any]) -> tuple[int, int, int]:
-    """The slice with most activity, and the row and column through its hottest part."""
-    deep = display.busiest(volume)
-    squares = np.square(np.nan_to_num(volume[deep]), dtype=float)
-    row = int(squares.sum(axis=1).argmax())
-    return deep, row, int(np.convolve(squares[row], (1, 2, 1))[1:-1].argmax())
+def crossing(volume: NDArray[Any], white: float) -> tuple[int, ...]:
+    """The hottest voxel if it is above `white`, or else the busiest slice's centre of mass."""
+    known = np.nan_to_num(volume, posinf=0, neginf=0).clip(0)
+    if known.max() > white:
+        return tuple(map(int, np.unravel_index(known.argmax(), known.shape)))
+    deep = display.busiest(known)
+    profiles = (known[deep].sum(axis, float) for axis in (1, 0))
+    return deep, *(
+        round(np.average(range(len(p)), weights=p if p.any() else None)) for p in profiles
+    )

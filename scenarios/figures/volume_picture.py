@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dapsim import display
 from dapsim.scenarios.figures import pictures
-from dapsim.scenarios.figures.sections import PLANES, TINT, Body, brightest, tissue
+from dapsim.scenarios.figures.sections import PLANES, TINT, Body, crossing, tissue
 
 WIDTH = 11.5  # inches
 TALLEST = 5.5  # of a row of views
@@ -19,9 +19,9 @@ MARK = display.COLORS[4]
 
 
 def volume_views(body: Body, title: str, label: str) -> Figure:
-    """The three views cross at a bright place, and have one scale of length and one of activity."""
+    """The three views have one scale of length, and one of activity."""
     white = display.white_point(body.image)
-    margin, point = body.margin(white), np.array(brightest(body.image))
+    margin, point = body.margin(white), np.array(crossing(body.image, white))
     _, rows, cols = body.image.shape
     kept = np.s_[:, margin : rows - margin, margin : cols - margin]
     image, place = body.image[kept], point - (0, margin, margin)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import display
-from dapsim.scenarios.figures.sections import PLANES, TINT, Body, Plane, brightest, tissue
+from dapsim.scenarios.figures.sections import PLANES, TINT, Body, Plane, crossing, tissue
 
 TINTS = 12  # levels of the map, up to twice that of tissue: few enough to compress well
 
@@ -38,6 +38,7 @@ class Viewer(NamedTuple):
             tints = np.minimum(tiles * TINTS / tissue(body.attenuation) / 2, TINTS).round()
         starts, steps = (0, sheet.margin, sheet.margin), (sheet.numbers.step, *[sheet.step] * 2)
         lengths = np.multiply(sheet.tiles.shape, steps) * body.spacings
+        point = crossing(sheet.tiles, scale.white)
         views = [
             View(
                 plane,
@@ -49,7 +50,7 @@ class Viewer(NamedTuple):
                 display.image_url(sheet.tiles.take(first, axis), scale),
                 None if tints is None else _tint_url(tints.take(first, axis)),
             )
-            for axis, (plane, first) in enumerate(zip(PLANES, brightest(sheet.tiles), strict=True))
+            for axis, (plane, first) in enumerate(zip(PLANES, point, strict=True))
         ]
         return cls(sheet, scale, views, [] if tints is None else list(map(_tint_url, tints)))
 

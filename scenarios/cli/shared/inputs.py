@@ -101,7 +101,7 @@ def read_counts(path: Path, options: DataOptions) -> Dataset:
     return Dataset(counts, header, scatter)
 
 
-def _window_numbers(text: str | int | Iterable[int]) -> list[int]:
+def _window_numbers(text: str | int | tuple[int, ...]) -> list[int]:
     words = text if isinstance(text, list | tuple) else str(text).replace(",", " ").split()
     if len(words) not in (1, 2) or not all(str(word).isdecimal() for word in words):
         raise InputError(
@@ -140,10 +140,11 @@ def scan(
     extras = {name: _per_bin(text, axes) for name, text in _known(physics, PER_BIN).items()}
     size = bins if geometry.size is None else geometry.size
     if physics.attenuation:
-        if not 0 < size <= math.sqrt(MAX_VALUES / slices):  # before a map of that size is made
+        Geometry(size, views, bins, **_known(header, FROM_HEADER))  # refused before a map is made
+        if slices * size**2 > MAX_VALUES:
             raise InputError(
                 f"the image would have {slices:,} x {size:,} x {size:,} values, and the limit is "
-                f"{MAX_VALUES:,}: give a --size of at least 1 that is within it"
+                f"{MAX_VALUES:,}: use a smaller size, or fewer slices"
             )
         attenuation = _attenuation(physics, header, size, projections.values)
         header, extras["attenuation"] = attenuation.header, Dataset(attenuation.values)

@@ -34,11 +34,11 @@ AIR = -1000
 
 
 def is_hounsfield(image: Dataset) -> bool:
-    """A file that does not state its units shows them by its air."""
+    """Unstated units show in the air. A map in 1/cm that marks its gaps with -999 is no CT."""
     values = image.values
-    return image.header.units == HOUNSFIELD or (
-        values.dtype.kind in "if" and values.min() < AIR / 2
-    )
+    if image.header.units == HOUNSFIELD or values.dtype.kind not in "if":
+        return image.header.units == HOUNSFIELD
+    return bool(values.min() < AIR / 2 and not 0 < values.max() < 1)
 
 
 def water_and_bone(kev: float) -> tuple[float, float]:

@@ -26,10 +26,10 @@ def read_with_scatter(path: Path, beside: Sequence[int], peak: int | None = None
     window can be meant.
     """
     file, named = split_name(path)
-    sides = [read_projections(file, n, choosing="for --scatter-windows") for n in beside]
-    windows = dict(enumerate(sides[0].header.windows, 1))
+    windows = dict(enumerate(read_projections(file, 1).header.windows, 1))
     if len(windows) < 2:
         raise InputError(f"{file} has no second energy window: leave out --scatter-windows")
+    sides = [read_projections(file, n, choosing="for --scatter-windows") for n in beside]
     _check_limits(file, windows, beside)
     counts = read_projections(path, peak if peak or named else _photopeak(windows, beside))
     peak = counts.header.window or 1

@@ -240,6 +240,15 @@ def test_hounsfield_units_become_nists_coefficients(kev, water, bone):
         to_attenuation(ct, 0.14)
 
 
+def test_an_array_in_hounsfield_units_is_told_from_a_map_with_gaps(true_map):
+    np.save("ct.npy", np.where(true_map > 0, 0, -1000))
+    found = scan(attenuation="ct.npy", photon_energy=150).volume.attenuation
+    np.testing.assert_allclose(found, 0.1505 * (true_map > 0), atol=1e-7)
+    np.save("gaps.npy", np.where(true_map > 0, true_map, -999))
+    with pytest.raises(InputError, match="must be in 1/cm"):
+        scan(attenuation="gaps.npy")
+
+
 def test_scatter_is_close_to_what_was_simulated(study):
     order = np.argsort((30 - study[1].ravel()) % 360)
     truth = expected_counts(study[1].ravel()[order], 12, 32, 10.0, TOTAL)[1]

@@ -77,8 +77,8 @@ def test_one_pixel_targets_are_drawn_wherever_they_lie(side):
 def test_a_volumes_views_cross_at_its_hot_spot_in_true_proportions():
     z, y, x = np.ogrid[:12, :40, :40]
     ball = (4 * (z - 4)) ** 2 + (y - 12) ** 2 + (x - 27) ** 2 < 8.5**2  # slices are 4 pixels apart
-    image = 0.5 + ball / 2
-    image[4, 12, 27] = 1.01
+    image = 1.0 + ball
+    image[4, 12, 27] = 50
     made = volume_views(Body(image, (8, 2, 2), 0.15 * np.roll(ball, 15, axis=1)), "title", "counts")
     pixels, scale = drawn(made), pictures.DPI / made.dpi
 
