@@ -14,7 +14,7 @@ TINT = (0, 170, 255)  # of an attenuation map over an image
 
 class Plane(NamedTuple):
     name: str
-    index: str  # what its position counts
+    unit: str  # what its position counts
     axes: tuple[int, int]  # of the volume, down and across
     sides: str  # of the patient, at its left and right
 

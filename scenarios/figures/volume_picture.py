@@ -33,7 +33,7 @@ def volume_views(body: Body, title: str, label: str) -> Figure:
     for (tier, axis), panel in np.ndenumerate(panels):
         plane = PLANES[axis]
         down, across = plane.axes
-        name = "with the attenuation map" if tier else f"{plane.name}, {plane.index} {point[axis]}"
+        name = "with the attenuation map" if tier else f"{plane.name}, {plane.unit} {point[axis]}"
         aspect = body.spacings[down] / body.spacings[across]
         drawn = pictures.show(panel, image.take(place[axis], axis), name, aspect=aspect, **style)
         if tier and body.attenuation is not None:

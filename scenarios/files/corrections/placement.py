@@ -164,7 +164,7 @@ def _overlaps(middles: NDArray[Any], width: float, count: int) -> NDArray[np.flo
     """
     edges = np.r_[-np.inf, np.arange(count - 1) + 0.5, np.inf]
     before = np.clip((edges - middles[:, None]) / max(width, 1) + 0.5, 0, 1)
-    return np.diff(before).astype(np.float32)
+    return np.asarray(np.diff(before), np.float32)
 
 
 def _apart(image: Header, mu: Header) -> str:
@@ -217,7 +217,7 @@ def _cut_off(
     if inside < LEAST_INSIDE:
         raise _barely_overlaps(f"{1 - inside:.0%} of its matter lies beside the image", image, mu)
     notes = [f"{1 - inside:.0%} of the map's matter lies beside the image, and is left out"]
-    outline = covered.any(axis=0)
+    outline = np.asarray(covered.any(axis=0))
     edge = outline & binary_dilation(~outline)
     cut = f"the map covers {outline.mean():.0%} of each slice, and has tissue at its edge: "
     cut += "what lies beyond is taken as air"

@@ -71,6 +71,15 @@ def test_the_sliders_frames_are_the_iterates_and_cost_no_cycles(page, run, setti
         np.testing.assert_allclose(frame[..., 0], np.minimum(image / white, 1) * 255, atol=1.1)
 
 
+def test_a_volumes_film_keeps_to_one_slice(run):
+    film, volume = Film(), run.result.image * np.array([1, 3, 2])[:, None, None]
+    film(Step(1, 0, lambda: volume))
+    film(Step(2, 0, lambda: volume * np.array([9, 1, 1])[:, None, None]))
+    np.testing.assert_array_equal(film.frames[1].image, volume[1])
+    filmed = run._replace(result=replace(run.result, image=volume), frames=film.frames)
+    assert "image, slice 1" in report_page("", {"image": filmed})
+
+
 def test_a_film_stays_small_however_long_and_large_the_run():
     film, image = Film(), np.zeros((2000, 700), np.float32)
     for iteration in range(1, 100_001):
