@@ -1,6 +1,7 @@
 """A camera's own files: scatter windows, contoured orbits and a CT, down to the NIfTI image."""
 
 import shutil
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -11,6 +12,7 @@ from pydicom.uid import JPEGLosslessSV1, RLELossless
 from scans import interfile, item
 from spect_ct import (
     AXIS,
+    HOT_SPOT,
     acquire,
     attenuation,
     expected_counts,
@@ -82,6 +84,11 @@ def test_one_command_gives_the_activity_and_its_place(study, rescan, maker, monk
     image = nibabel.load("out/image.nii")
     values = image.get_fdata()
     assert values.sum() == pytest.approx(TOTAL, rel=0.05)
+    hot = values > values.max() / 2
+    middle = np.average(np.argwhere(hot), axis=0, weights=values[hot])
+    right, front, head = nibabel.affines.apply_affine(image.affine, middle)
+    np.testing.assert_allclose([-right, -front, head], HOT_SPOT, atol=3)
+    assert 'class="map"' in Path("out/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
