@@ -30,7 +30,7 @@ _DIRECTED = ("add", "sub", "mul", "div", "sqrt")  # these have such modes
 _INEXACT = (*_DIRECTED, "log", "exp")
 
 
-def _has(feature: str) -> bool:
+def has(feature: str) -> bool:
     return f"+{feature}" in FEATURES.split(",")
 
 
@@ -113,7 +113,7 @@ class Words:
             return builder.select(args[2], args[0], args[1])
         if dtype.kind != "float":
             return self._wrap(self._integer(name, *args))
-        if dtype.bits == 24 and name in _DIRECTED and self.lanes == 16 and _has("avx512f"):
+        if dtype.bits == 24 and name in _DIRECTED and self.lanes == 16 and has("avx512f"):
             return self._round_24(self._rounded_to_odd(name, *args))
         if dtype.bits < 32 and name in _INEXACT:
             work = self.of(float32) if name in ("log", "exp") else self._exact()
@@ -181,6 +181,13 @@ class Words:
         by_zero = self.compare("==", b, 0)
         safe = self._put(by_zero, 1, b)
         in_floats = self.dtype.bits <= 16 and not isinstance(b, ir.Constant)
+        if (
+            self.vector.element.width == 64
+            and isinstance(b, ir.Constant)
+            and b.constant[0].constant > 1
+        ):
+            quotient = self._by_reciprocal(a, b.constant[0].constant)
+            return quotient, builder.sub(a, builder.mul(quotient, b))
         if self.dtype.kind == "uint":
             quotient, rest = self._truncated(a, safe, in_floats)
             return self._put(by_zero, 0, quotient), rest
@@ -193,6 +200,28 @@ class Words:
         quotient = builder.sub(quotient, builder.zext(unlike, self.vector))
         quotient = builder.select(negates, self._integer("neg", a), quotient)
         return self._put(by_zero, 0, quotient), builder.select(unlike, builder.add(rest, b), rest)
+
+    def _by_reciprocal(self, a: Register, divisor: int) -> Register:
+        """a // divisor in 64 bits, where LLVM would multiply lane by lane.
+
+        It is Granlund and Montgomery's division by a constant, with the product made from halves.
+        """
+        builder, places = self.builder, (divisor - 1).bit_length()
+        reciprocal = ((1 << places) - divisor << 64) // divisor + 1
+
+        def halves(words: Register) -> tuple[Register, Register]:
+            return builder.lshr(words, self.constant(32)), builder.and_(
+                words, self.constant(2**32 - 1)
+            )
+
+        sign = builder.ashr(a, self.constant(63)) if self.dtype.kind == "int" else self.constant(0)
+        a = builder.xor(a, sign)  # ~a // d is ~(a // d)
+        (high, low), (upper, lower) = halves(a), map(self.constant, divmod(reciprocal, 2**32))
+        middle = builder.add(builder.mul(high, lower), halves(builder.mul(low, lower))[0])
+        carry = halves(builder.add(builder.mul(low, upper), halves(middle)[1]))[0]
+        top = builder.add(builder.add(builder.mul(high, upper), halves(middle)[0]), carry)
+        mean = builder.add(top, builder.lshr(builder.sub(a, top), self.constant(1)))
+        return builder.xor(builder.lshr(mean, self.constant(places - 1)), sign)
 
     def _truncated(self, a: Register, b: Register, in_floats: bool) -> tuple[Register, Register]:
         """Hosts divide vectors of floats, but integers one by one. Short words fit in floats."""
@@ -221,7 +250,7 @@ class Words:
         if dtype.kind == "float" and dtype.bits < 32:
             if source == float32 and dtype.bits == 24:
                 return self._round_24(self._plain_nan(words))
-            if source == float32 and _has("f16c"):
+            if source == float32 and has("f16c"):
                 halves = builder.fptrunc(words, ir.VectorType(ir.HalfType(), self.lanes))
                 return builder.fpext(halves, self.vector)
             real = self.of(float32 if source == float32 else float64)

@@ -22,6 +22,7 @@ are; or "any" vector, as after a move by a different distance in each lane. The 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
@@ -30,9 +31,10 @@ from dapsim.dtypes import DType, RouteType, boolean, int32, int64, uint32
 from dapsim.fast import layout
 from dapsim.fast.fusion import WEST, WRITTEN, Kernel
 from dapsim.fast.source import Level, Source, Span
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROUNDINGS, ROW, Op, Value
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROUNDINGS, ROW, Op, Type, Value
 
 _KEEP_ZERO = ("add", "sub", "mul", "min", "max", "abs", "and", "or", "xor", "convert", "where")
+_STEEPEST = 8  # stride, for which loading all the words between beats a gather
 _STREAMED = 2 << 20  # bytes of a stack that no core's own cache holds
 
 
@@ -42,6 +44,7 @@ class Coordinate(NamedTuple):
     kind: Literal["same", "ramp", "any"]
     at: str  # same: an integer; ramp: an integer to add to the kernel's column; any: a vector
     guard: Any = None  # ramp: a Span; otherwise a mask
+    slope: float = 0  # any: about how much it grows from lane to lane, if that is known
 
 
 ORIGIN = Coordinate("same", "0")
@@ -68,11 +71,12 @@ class Expressions:
         plane = Coordinate("same", "d") if kernel.extent.depth > 1 else ORIGIN
         self.home: Position = Coordinate("same", "r"), Coordinate("ramp", "0"), plane
         self.edges: dict[Span, None] = {}  # the guards that are the same in every row
+        self._fetched: set[tuple[Value, str]] = set()
         self._inside = False
 
     def ignore_edges(self) -> None:
         """From now on, write terms for steps that lie wholly within `interior()`."""
-        self._inside, self._terms, self.edges = True, {}, {}
+        self._inside, self._terms, self.edges, self._fetched = True, {}, {}, set()
 
     def interior(self) -> Span:
         low, high = "0", self.width
@@ -101,34 +105,30 @@ class Expressions:
     def address(self, value: Value, position: Position) -> str:
         """Where a position lies, counting only its planes and rows that all lanes share."""
         source, size = self._source, value.type.dtype.storage.itemsize
-        address, steps, position = (
-            source.address(value),
-            layout.steps(value.type),
-            _in(value, position),
-        )
+        address, steps = source.address(value), layout.steps(value.type)
+        position, strays = _in(value, position), source.strays.setdefault(value, set())
         for axis in (DEPTH, ROW):
-            kind, at, _ = position[axis]
-            if kind == "same" and at != "0":
+            if position[axis][:2] != self.home[axis][:2]:
+                strays.add(axis)
+            if position[axis].kind == "same" and (at := position[axis].at) != "0":
                 step = source.number(("bytes", axis), steps[axis] * size)
                 address = self._let(f"{address} + {at} * {step}")
         return address
 
     def _load(self, value: Value, position: Position) -> Term:
-        dtype, mask, steps = value.type.dtype, self._mask(position), layout.steps(value.type)
+        dtype, steps = value.type.dtype, layout.steps(value.type)
+        if dtype == boolean and (truth := self._constant(value)) is not None:
+            return Term(self._splat(str(int(truth)), boolean))
         address, col = self.address(value, position), position[COL]
         across = [axis for axis in (DEPTH, ROW, COL) if position[axis].kind != "same"]
         if not across:
+            mask = self._mask(position)
             args = [self._source.type(dtype, False), address, col.at, *filter(None, [mask])]
             return Term(self._read(args), True)
-        if (
-            len(across) == 1
-            and (run := position[across[0]]).kind == "ramp"
-            and steps[across[0]] == 1
-        ):
-            args = [self._source.type(dtype, True), address, self._sum("c", run.at)]
-            if position[DEPTH] != ORIGIN and layout.size(value.type) > _STREAMED:
-                self._let(f"prefetch({', '.join(args)})")
-            return Term(self._read([*args, *filter(None, [mask])]), True, _support(position))
+        if len(across) == 1 and position[across[0]].kind == "ramp" and steps[across[0]] == 1:
+            return self._load_run(value, position, across[0])
+        if across == [COL] and (0 < abs(col.slope) <= _STEEPEST or value.type.extent[1] <= 64):
+            return self._pick_from_row(value, position)
         word = int32 if value.type.depth * steps.depth <= int32.max else int64
         indices = self._convert(self._vector(col), word)
         for axis in (DEPTH, ROW):
@@ -137,12 +137,44 @@ class Expressions:
                 at = self._convert(self._vector(position[axis]), word)
                 indices = self._let(f"add_({self._let(f'mul_({at}, {step})')}, {indices})")
         args = [self._source.type(dtype, True), address, indices]
-        args += filter(None, [self._and(mask, self.tail())])
+        args += filter(None, [self._and(self._mask(position), self.tail())])
         return Term(self._let(f"gather({', '.join(args)})"), True)
+
+    def _load_run(self, value: Value, position: Position, axis: int) -> Term:
+        """Consecutive words. A row that is past an edge is read from zeros, which needs no mask."""
+        source, run, address = self._source, position[axis], self.address(value, position)
+        type, plane = source.type(value.type.dtype, True), (value, position[DEPTH].at)
+        streams = position[DEPTH].kind == "same" and position[DEPTH] != ORIGIN
+        if streams and layout.size(value.type) > _STREAMED and plane not in self._fetched:
+            self._fetched.add(plane)
+            self._let(f"prefetch({type}, {address}, c)")
+        if inside := self._mask(_with(position, axis, ORIGIN)):
+            zeros = source.address(Type(value.type.dtype, (1, value.type.lengths[axis])))
+            address = self._either(address, zeros, inside)
+        args = [type, address, self._sum("c", run.at), *filter(None, [self._guard(run)])]
+        return Term(self._read(args), True, run.guard)
+
+    def _pick_from_row(self, value: Value, position: Position) -> Term:
+        """Words that lie close together, as after a stride or in a short table."""
+        col, length = position[COL], value.type.extent[1]
+        pairs, start = math.ceil(abs(col.slope) / 2) or -(-length // 32), "0"
+        if col.slope:
+            back = f" + 1 - {2 * pairs} * LANES" if col.slope < 0 else ""
+            start = self._let(f"scalar({col.at}){back}")
+        args = [self._source.type(value.type.dtype, True), self.address(value, position)]
+        args += [self._source.number("length", length), start, str(pairs), col.at]
+        everywhere = self._let(f"splat({self._source.type(boolean, True)}, 1)")
+        mask = self._and(self._mask(position), self.tail()) or everywhere
+        return Term(self._let(f"pick({', '.join(args)}, {mask})"), True)
+
+    def _either(self, address: str, other: str, mask: str) -> str:
+        return self._let(f"{other} + ({address} - {other} & scalar({mask}))")
 
     def _compute(self, op: Op, position: Position) -> Term:
         if op.name in ELEMENTWISE or op.name in ROUNDINGS:
             return self._elementwise(op, position)
+        if op.name == "blank":
+            return Term(self._let(f"zeros({self._source.type(op.result.type.dtype, False)})"), True)
         if op.name == "iota":
             return Term(self._convert(self._vector(position[op.attr]), op.result.type.dtype))
         value, lengths = op.args[0], layout.extent(op.args[0].type)
@@ -216,8 +248,7 @@ class Expressions:
         first, second = self._loads.get(a), self._loads.get(b)
         if not first or not second or first[2:] != second[2:] or self._source.varies(mask):
             return self._let(f"where_({a}, {b}, {mask})")
-        address = self._let(f"{second[1]} + ({first[1]} - {second[1]} & scalar({mask}))")
-        return self._read([first[0], address, *first[2:]])
+        return self._read([first[0], self._either(first[1], second[1], mask), *first[2:]])
 
     def _read(self, args: list[str]) -> str:
         name = self._let(f"load({', '.join(args)})")
@@ -253,12 +284,13 @@ class Expressions:
         offset = self._let(f"{offset} % {size}")
         if old.kind != "ramp":
             return self.term(value, _with(position, axis, self._wrapped(old, offset, size)))
-        # The lanes that pass the edge read a second run, one length further back.
-        offsets = offset, self._let(f"{offset} - {size}")
-        runs = [self._within(self._offset(old, each), length) for each in offsets]
-        if self._inside and op.name == "shift" and old.guard is None and old.at == "0":
-            self._guard(runs[steps < 0])
-            return self.term(value, _with(position, axis, runs[steps < 0]))
+        # Go the shorter way round. The lanes that pass the edge read a second run.
+        half = self._let(f"{size} // 2")
+        near = self._let(f"wrap({offset} + {half}, {size}) - {half}")
+        far = self._let(f"wrap({near} + {size} + {size}, {size} + {size}) - {size}")
+        runs = [self._within(self._offset(old, each), length) for each in (near, far)]
+        if self._inside and self._is_edge(runs[0].guard):
+            return self._guarded(value, _with(position, axis, runs[0]))
         before, after = (self.term(value, _with(position, axis, run)) for run in runs)
         name = self._let(f"where_({before.name}, {after.name}, {self._between(runs[0].guard)})")
         return Term(name, before.zeroed and after.zeroed)
@@ -283,9 +315,12 @@ class Expressions:
         if old.kind != "any" and not self._source.varies(offset):
             return old._replace(at=self._sum(old.at, offset))
         offset = offset if self._source.varies(offset) else self._splat(offset)
-        return Coordinate(
-            "any", self._let(f"add_({self._vector(old)}, {offset})"), self._guard(old)
-        )
+        return self._spread(old, self._let(f"add_({self._vector(old)}, {offset})"), 1)
+
+    def _spread(self, old: Coordinate, at: str, factor: float) -> Coordinate:
+        """Places that are made from `old`, lane by lane, and lie about `factor` times as far apart."""
+        slope = {"same": 0, "ramp": 1, "any": old.slope}[old.kind]
+        return Coordinate("any", at, self._guard(old), slope * factor)
 
     def _wrapped(self, old: Coordinate, offset: str, size: str) -> Coordinate:
         """`(old + offset) % size` with no division, as both are less than the size."""
@@ -313,7 +348,7 @@ class Expressions:
         if old.kind == "same":
             return old._replace(at=self._let(f"{old.at} * {number}"))
         product = self._let(f"mul_({self._vector(old)}, {self._splat(number)})")
-        return Coordinate("any", product, self._guard(old))
+        return self._spread(old, product, factor)
 
     def _divided(self, old: Coordinate, divisor: str) -> Coordinate:
         if divisor == "1":
@@ -322,7 +357,7 @@ class Expressions:
             return old._replace(at=self._let(f"{old.at} // {divisor}"))
         unsigned = self._convert(self._vector(old), uint32)
         quotient = self._let(f"floordiv_({unsigned}, {self._splat(divisor, uint32)})")
-        return Coordinate("any", self._convert(quotient, int32), self._guard(old))
+        return self._spread(old, self._convert(quotient, int32), 1)
 
     def _within(self, old: Coordinate, length: int) -> Coordinate:
         """Guard the lanes that are outside 0 to `length`."""
@@ -344,11 +379,14 @@ class Expressions:
         guard = coordinate.guard
         if not guard or coordinate.kind != "ramp":
             return guard or None
-        if max(map(self._source.level, guard)) == Level.KERNEL:
+        if self._is_edge(guard):
             self.edges[guard] = None
             if self._inside:
                 return None
         return self._between(guard)
+
+    def _is_edge(self, span: Span) -> bool:
+        return max(map(self._source.level, span)) < Level.ROW
 
     def _mask(self, position: Position) -> str | None:
         return reduce(self._and, map(self._guard, position))

@@ -13,22 +13,24 @@ from typing import Any
 
 from dapsim.dtypes import RouteType
 from dapsim.fast.layout import Extent, extent
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROUNDINGS, ROW, Block, Op, Value, reads
+from dapsim.ir import COL, ELEMENTWISE, ROUNDINGS, ROW, Block, Op, Value, reads
 
 LEAVES = ("const", "argument")  # these are in memory before a program starts
 WEST = (COL, -1, False)  # the shift whose operand is still in a register from the step before
 _VIEWS = (
     *("shift", "rotate", "move", "stride", "transpose"),
-    *("resize", "reshape", "index", "broadcast"),
+    *("resize", "reshape", "index", "broadcast", "blank"),
 )
-WRITTEN = ("reduce", "update")  # these are never in registers: their readers load them
-_STATEMENTS = ("loop", "blank", "activity", "refold", "host")  # steps that the runner takes itself
+WRITTEN = ("reduce", "update", "turn", "scan")  # their readers always load them from memory
+_STATEMENTS = ("loop", "activity", "refold", "host")  # steps that the runner takes itself
 
 # Rough host cycles for one vector. Other operations, and loads, count 1.
-COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30, "gather": 40}
+COSTS = {"log": 16, "exp": 12, "div": 6, "sqrt": 9, "floordiv": 30, "mod": 30}
+COSTS |= {"gather": 40, "pick": 10}
 _WORTH_A_STORE = 4
 _WORTH_HOISTING = 12
 _LARGEST_KERNEL = 120  # operations; compile time grows faster than that
+_SCALAR_SIZE = 0.25  # an operation on a scalar or a column compiles sooner
 
 Path = tuple[Any, ...]  # how a reader's position is changed on the way to a value
 
@@ -41,6 +43,12 @@ class Kernel:
     outputs: list[Op] = field(default_factory=list)  # their results, in order, are stored
     inlined: dict[Value, Op] = field(default_factory=dict)
     inputs: dict[Value, bool] = field(default_factory=dict)  # true if read only in place
+    size: float = 0  # in operations on vectors
+
+    def inline(self, op: Op) -> None:
+        if op.result not in self.inlined:
+            self.inlined[op.result] = op
+            self.size += 1 if op.result.type.extent[1] > 1 else _SCALAR_SIZE
 
     @property
     def bases(self) -> list[Value]:
@@ -103,7 +111,7 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
     for op in ops:
         if op.name in _STATEMENTS:
             forced.update(reads(op))
-        elif op.name == "update":
+        elif op.name in ("update", "turn"):
             forced.add(op.args[0])
     for op in ops:
         if op.name not in (*_STATEMENTS, *LEAVES, *WRITTEN):
@@ -113,7 +121,7 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
     readers: dict[Value, dict[tuple[Kernel, Path], None]] = defaultdict(dict)
     updates: dict[Value, int] = {}  # the step that changes a value in place
     for op in reversed(ops):
-        if op.name in _STATEMENTS:
+        if op.name in _STATEMENTS or (op.name == "blank" and op.result in forced):
             steps.append(op)
             continue
         value = op.result
@@ -136,7 +144,7 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         else:
             del readers[value]
         for kernel, path in contexts:
-            kernel.inlined[value] = op
+            kernel.inline(op)
             # A step reads before it writes, so an update may read the part that it replaces.
             own = (
                 op.name == "index"
@@ -190,7 +198,7 @@ def _cost(op: Op, operands: list[int]) -> int:
 
 
 def _worth_storing(value: Value, cost: int, contexts: list[tuple[Kernel, Path]]) -> bool:
-    if any(len(kernel.inlined) > _LARGEST_KERNEL for kernel, _ in contexts):
+    if any(kernel.size > _LARGEST_KERNEL for kernel, _ in contexts):
         return True
     contexts = [*{(kernel, () if path == (WEST,) else path) for kernel, path in contexts}]
     turns = {turn for _, path in contexts for turn in path}
@@ -214,9 +222,9 @@ def _turns(op: Op) -> Iterator[tuple[Value, Path]]:
     for arg in rest:
         yield arg, () if extent(arg.type) == extent(op.result.type) else ("broadcast",)
     for arg in first:
-        if op.name == "reduce":
+        if op.name in ("reduce", "scan"):
             yield arg, ()
-        elif gathers(op) or (op.name == "transpose" and op.attr != ROW):
+        elif gathers(op) or (op.name in ("transpose", "turn") and op.attr != ROW):
             yield arg, (op, "gather")
         else:
             turn = op.attr if op.name == "shift" else op
@@ -246,7 +254,8 @@ def _place(kernel: Kernel, steps: list[Kernel | Op], maker: dict[Value, Kernel |
             and not any(base in step_reads(step) for base in kernel.bases for step in steps[place:])
         ):
             host.outputs += kernel.outputs
-            host.inlined |= kernel.inlined
+            for op in kernel.inlined.values():
+                host.inline(op)
             for value, in_place in kernel.inputs.items():
                 if maker.get(value) is not host:
                     host.inputs[value] = host.inputs.get(value, True) and in_place
@@ -267,8 +276,8 @@ def _can_join(kernel: Kernel, host: Kernel) -> bool:
     shared = [op for op in host.outputs if op.result in read]
     return (
         kernel.extent == host.extent
-        and len(kernel.inlined) + len(host.inlined) <= _LARGEST_KERNEL
-        and not any(map(sums_rows, kernel.outputs + host.outputs))
+        and kernel.size + host.size <= _LARGEST_KERNEL
+        and not any(sums_rows(op) or op.name == "turn" for op in kernel.outputs + host.outputs)
         and not any(base in read for base in host.bases)
         and all(op.name not in WRITTEN and op.result not in kernel.bases for op in shared)
         and all(kernel.inputs[op.result] for op in shared)
@@ -277,9 +286,3 @@ def _can_join(kernel: Kernel, host: Kernel) -> bool:
 
 def sums_rows(op: Op) -> bool:
     return op.name == "reduce" and op.attr[1] == ROW
-
-
-def free_axes(kernel: Kernel) -> list[int]:
-    """Those along which a kernel can be cut into parts that write to different places."""
-    summed = {op.attr[1] for op in kernel.outputs if op.name == "reduce"}
-    return [axis for axis in (DEPTH, ROW) if axis not in summed and kernel.extent[axis] > 1]

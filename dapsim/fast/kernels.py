@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dapsim import dtypes
+from dapsim.fast import layout
 from dapsim.fast.expressions import Expressions, Position, Term
 from dapsim.fast.fusion import Kernel, sums_rows
 from dapsim.fast.native import MachineCode, machine_code
-from dapsim.fast.source import Level, Source, Span
+from dapsim.fast.source import Entry, Level, Source, Span
 from dapsim.fast.vector import Vector
 from dapsim.ir import COL, DEPTH, ROW, Op, Value
 
@@ -22,26 +23,57 @@ class Compiled(NamedTuple):
 
     code: MachineCode
     text: str
-    table: list[int | Value]
+    table: list[Entry]
     work: int  # rough host cycles for the whole extent
+    lengths: dict[int, int]  # of DEPTH and ROW
+    free: list[
+        int
+    ]  # the axes along which it may be cut into calls, which write to different places
+    outputs: list[Value]
+    strays: dict[Value, set[int]]  # for all that it reads or writes: the axes where not in place
 
 
 def compile_kernel(kernel: Kernel, constant: Callable[[Value], Any]) -> Compiled:
-    writer = _Writer(kernel, constant)
-    source, (rows, cols, depth) = writer.source, kernel.extent
-    text = writer.text()
+    source, (rows, cols, planes) = Source(kernel.extent), kernel.extent
+    if kernel.outputs[0].name == "turn":
+        text, planes, rows = _turn(kernel.outputs[0], source)
+    else:
+        text = _Writer(kernel, source, constant).text()
     types = tuple(
         (n, Vector(t, source.lanes if wide else 1)) for n, (t, wide) in source.types.items()
     )
-    work = depth * rows * -(-cols // source.lanes) * (source.cost + len(kernel.outputs))
-    return Compiled(machine_code(text, types, source.lanes), text, source.table, work)
+    work = planes * rows * -(-cols // source.lanes) * (source.cost + len(kernel.outputs))
+    summed = {op.attr[1] for op in kernel.outputs if op.name == "reduce"}
+    lengths = {DEPTH: planes, ROW: rows}
+    free = [axis for axis, length in lengths.items() if length > 1 and axis not in summed]
+    code, outputs = machine_code(text, types, source.lanes), [op.result for op in kernel.outputs]
+    return Compiled(code, text, source.table, work, lengths, free, outputs, source.strays)
+
+
+def _turn(op: Op, source: Source) -> tuple[str, int, int]:
+    """A transpose, with its numbers of planes and rows. Here a "row" is a strip of square tiles."""
+    dtype, lengths = op.result.type.dtype, layout.extent(op.result.type)
+    turned, kept = (ROW, DEPTH) if op.attr is None else (DEPTH, ROW)
+    word = dtype.storage.itemsize
+    source.type(dtypes.int32, True)  # so that a tile of short words fits in the registers too
+    type = source.type(dtypes.DType("uint", 8 * word), True)
+    source.deep, source.cost = True, 4 * source.lanes
+    strip, places = source.let("r * LANES"), []
+    width, height = (source.number("length", lengths[axis]) for axis in (COL, turned))
+    for value, line, start, end in (op.args[0], "c", strip, width), (op.result, strip, "c", height):
+        steps, source.strays[value] = layout.steps(value.type), {ROW, turned}
+        plane, step = (source.number((value, axis), word * steps[axis]) for axis in (kept, turned))
+        corner = f"{source.address(value)} + d * {plane} + {line} * {step} + {start} * {word}"
+        places.append(f"{corner}, {step}, {end} - {line}")
+    source.finally_do(Level.STEP, f"turn({type}, {', '.join(places)})")
+    return source.text(("0", width), None), lengths[kept], -(-lengths[turned] // source.lanes)
 
 
 class _Writer:
     """Writes a kernel's outputs: stores, reductions and updates."""
 
-    def __init__(self, kernel: Kernel, constant: Callable[[Value], Any]) -> None:
-        self.source = Source(kernel.extent)
+    def __init__(self, kernel: Kernel, source: Source, constant: Callable[[Value], Any]) -> None:
+        self.source = source
         self._kernel = kernel
         self._values = Expressions(kernel, self.source, constant)
 
@@ -67,6 +99,8 @@ class _Writer:
                 self._store(op, place, self._term(op.args[1]).name)
             elif op.name == "reduce":
                 reducers[op.attr[1]](op)
+            elif op.name == "scan":
+                self._scan(op)
             else:
                 self._store(op, values.home, self._term(op.result).name)
 
@@ -81,6 +115,13 @@ class _Writer:
 
     def _store(self, op: Op, position: Position, name: str) -> None:
         self.source.finally_do(Level.STEP, f"store({self._place(op, position)}, {name})")
+
+    def _scan(self, op: Op) -> None:
+        source, type = self.source, self.source.type(op.result.type.dtype, True)
+        earlier = source.variable(op, f"zeros({type})")
+        sums = source.let(f"running({earlier}, convert({type}, {self._term(op.args[0]).name}))")
+        self._store(op, self._values.home, sums)
+        source.finally_do(Level.STEP, f"{earlier} = {sums}")
 
     def _neutral(self, op: Op) -> str:
         """A vector that a reduction is not changed by."""

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from typing import Any
 
 from dapsim.dtypes import int32, int64
-from dapsim.fast import fusion, layout, runner, sharing
+from dapsim.fast import blocking, fusion, layout, runner, sharing
+from dapsim.fast.blocking import Call, Cut, split
 from dapsim.fast.fusion import Kernel, Step
 from dapsim.fast.kernels import Compiled, compile_kernel
 from dapsim.fast.rewriting import rewritten
-from dapsim.ir import DEPTH, ROW, Block, Graph, Op, Type, Value, reads
+from dapsim.ir import Block, Graph, Op, Type, Value, reads
 
 # Amounts of work, in the rough cycles of `Compiled.work`.
 _WORTH_THREADS = 40_000  # for a block: below it, passing data between cores costs what it saves
 _WORTH_FOLLOWING = 1_000  # for a kernel in such a block, whose data is on several cores already
 _TASK = 6_000
-_LONGEST_CALL = 1 << 24  # Ctrl-C waits for a call to end
+_LONGEST_CHAIN = 32  # kernels
 _INSTRUCTION = 10  # the runner's own work for one row of the plan
 _COUNTER = Type(int32, ())
 
@@ -38,11 +39,16 @@ class Plan:
         self.hosts: dict[int, tuple[Op, list[int]]] = {}  # by row, with the slots that it uses
         self.workers = 0  # the most other threads that it keeps busy
         self._threads = threads
-        self._home = {value: slot for slot, value in enumerate(graph.params)}
+        self._home: dict[Value | Type, int] = {
+            value: slot for slot, value in enumerate(graph.params)
+        }
         self._free: dict[int, list[int]] = defaultdict(list)
         self._carried: set[int] = set()
         self._swapped: set[int] = set()
         self._in_task = False
+        self._calls: list[Call] = []  # all so far
+        self._chain: list[Call] = []  # the last few, which wait to be emitted together
+        self._threaded = False  # whether those are to use the threads
         self._steps = cache(partial(sharing.parallel_steps, graph=graph))
         self._compile = cache(partial(compile_kernel, constant=graph.constant))
         self._program()
@@ -83,11 +89,13 @@ class Plan:
             made = self._step(step, dying, threaded)
             owned.update(value for value in made if value in last)
             self._release(self._home[v] for v in (*dying, *made) if v not in owned)
+        self._flush()
         return owned
 
     def _step(self, step: Step, dying: list[Value], threaded: bool) -> Sequence[Value]:
         if isinstance(step, Kernel):
             return self._kernel(step, dying, threaded)
+        self._flush()
         if isinstance(step, tuple):
             return self._parallel_loops(step, dying)
         if step.name == "activity":
@@ -107,14 +115,37 @@ class Plan:
     def _kernel(self, kernel: Kernel, dying: list[Value], threaded: bool) -> Sequence[Value]:
         for op in kernel.outputs:
             self._home[op.result] = self._target(op, kernel, dying)
-        compiled, table = self._compile(kernel), len(self.tables)
-        self.tables += [self._home[e] if isinstance(e, Value) else e for e in compiled.table]
-        tasks = self._tasks(compiled.work) if threaded else 1
-        pieces = _pieces(kernel, tasks * (1 + compiled.work // (tasks * _LONGEST_CALL)))
-        work = compiled.work // len(pieces)
-        call = partial(self._emit, runner.CALL, compiled.code.address, table, work=work)
-        self._fork([partial(call, *piece) for piece in pieces], tasks)
-        return [op.result for op in kernel.outputs]
+        compiled = self._compile(kernel)
+        named = [entry for entry in compiled.table if not isinstance(entry, int)]
+        for type in named:
+            if isinstance(type, Type) and type not in self._home:
+                self._home[type] = self._constant(type, 0)
+        call = Call(compiled, {entry: self._home[entry] for entry in named})
+        if len(self._chain) == _LONGEST_CHAIN or not blocking.chain_axes([*self._chain, call]):
+            self._flush()
+        self._calls.append(call)
+        self._chain.append(call)
+        self._threaded = threaded
+        return compiled.outputs
+
+    def _flush(self) -> None:
+        """Emit the kernels that wait, block by block."""
+        chain, self._chain = self._chain, []
+        if chain:
+            tasks = self._tasks(sum(call.kernel.work for call in chain)) if self._threaded else 1
+            tables = [self._table(call) for call in chain]
+            cuts = blocking.chain_cuts(chain, tasks)
+            self._fork([partial(self._call, chain, tables, cut) for cut in cuts], tasks)
+
+    def _table(self, call: Call) -> int:
+        start = len(self.tables)
+        self.tables += [e if isinstance(e, int) else call.slots[e] for e in call.kernel.table]
+        return start
+
+    def _call(self, calls: Sequence[Call], tables: Sequence[int], cut: Cut | None) -> None:
+        for call, table in zip(calls, tables, strict=True):
+            ends, work = call.part(cut)
+            self._emit(runner.CALL, call.kernel.code.address, table, *ends, work=work)
 
     def _target(self, op: Op, kernel: Kernel, dying: list[Value]) -> int:
         """Where an output is written: over an input that is done with, if there is one."""
@@ -125,7 +156,7 @@ class Plan:
             for v in dying
             if kernel.inputs.get(v) and v not in kernel.bases and v.type == op.result.type
         ]
-        if op.name == "reduce" or not spare:
+        if op.name in fusion.WRITTEN or not spare:
             return self._take(op.result.type)
         return self._writable(max(spare, key=lambda v: self._home[v] in self._carried), dying, True)
 
@@ -174,7 +205,7 @@ class Plan:
         parts = [
             partial(part, op, slots, *ends)
             for op, slots in zip(loops, carried, strict=True)
-            for ends in _split(graph.trips(op) or 0, count)
+            for ends in split(graph.trips(op) or 0, count)
         ]
         if sums and len(parts) == 1 and work >= _WORTH_THREADS:
             parts[0]()  # in order, which leaves the threads free for the kernels inside
@@ -199,29 +230,83 @@ class Plan:
         counter, carried = self._new(layout.size(_COUNTER)), body.params[1:]
         self._home.update(zip(body.params, [counter, *slots], strict=True))
         outer, self._carried = self._carried, self._carried | set(slots)
+        start, earlier_calls, swaps = len(self.code), len(self._calls), []
+        with self._loop(op, counter, first, limit, tallied=True):
+            inside = len(self.code)
+            owned = self._block(body, set(carried))
+            ends = []
+            for value in body.results:
+                kept = value in owned
+                ends.append(
+                    self._home[value] if kept else self._copy(value, self._take(value.type))
+                )
+                owned.discard(value)
+            spare = set(ends)
+            instructions = {row[0] for row in self.code[inside:]}
+            for number, slot in enumerate(slots):  # a trip finds its values by trading buffers
+                if (end := ends[number]) != slot:
+                    swaps.append((slot, end))
+                    self._emit(runner.SWAP, slot, end)
+                    self._swapped |= {slot, end}
+                    ends = [{slot: end, end: slot}.get(other, other) for other in ends]
+            leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
+        leave[2] = len(self.code)
+        if not op.attr and instructions <= {runner.CALL, runner.FORK, runner.JOIN}:
+            calls, work = self._calls[earlier_calls:], self._work(op)
+            tasks = self._tasks(work) if work >= _WORTH_THREADS else 1
+            if cuts := blocking.loop_cuts(calls, slots, swaps, tasks):
+                del self.code[start:]
+                self._in_blocks(
+                    partial(self._loop, op, first=first, limit=limit),
+                    counter,
+                    calls,
+                    swaps,
+                    cuts,
+                    tasks,
+                )
+        self._release(sorted(spare))
+        self._carried = outer
+
+    @contextmanager
+    def _loop(self, op: Op, counter: int, first: int, limit: int, tallied: bool) -> Iterator[None]:
+        """Emit the rows before and after a loop's body."""
         self._emit(runner.START, counter, first)
         bits = op.args[0].type.dtype.bits
         top, test = len(self.code), self._emit(runner.TEST, counter, limit, 0, bits)
-        if self.graph.trips(op) is None:
+        if tallied and self.graph.trips(op) is None:
             self._tally(op, self._constant(_COUNTER, 1), _COUNTER)
-        owned = self._block(body, set(carried))
-        ends = []
-        for value in body.results:
-            ends.append(
-                self._home[value] if value in owned else self._copy(value, self._take(value.type))
-            )
-            owned.discard(value)
-        spare = set(ends)
-        for number, slot in enumerate(slots):  # the next trip finds its values by trading buffers
-            if (end := ends[number]) != slot:
-                self._emit(runner.SWAP, slot, end)
-                self._swapped |= {slot, end}
-                ends = [{slot: end, end: slot}.get(other, other) for other in ends]
-        leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
+        yield
         self._emit(runner.NEXT, counter, top)
-        test[3] = leave[2] = len(self.code)
-        self._release(sorted(spare))
-        self._carried = outer
+        test[3] = len(self.code)
+
+    def _in_blocks(
+        self,
+        loop: Callable[..., AbstractContextManager[None]],
+        counter: int,
+        calls: list[Call],
+        swaps: list[tuple[int, int]],
+        cuts: list[Cut],
+        tasks: int,
+    ) -> None:
+        """A copy of a loop for each block of rows, with its own counter and its own trades."""
+        traded = sorted({slot for pair in swaps for slot in pair})
+        private = {counter}.union(*(call.written for call in calls if not call.kernel.free))
+        own: dict[int, int] = {}
+
+        def block(cut: Cut) -> None:
+            own.update((slot, self._new(self.sizes[slot])) for slot in sorted(private))
+            for slot in traded:
+                own[slot] = self._new(0)
+                self._emit(runner.BIND, own[slot], slot)
+            renamed = [Call(k, {v: own.get(s, s) for v, s in slots.items()}) for k, slots in calls]
+            with loop(own[counter], tallied=cut == cuts[0]):
+                self._call(renamed, [self._table(call) for call in renamed], cut)
+                for pair in swaps:
+                    self._emit(runner.SWAP, *(own[slot] for slot in pair))
+
+        self._fork([partial(block, cut) for cut in cuts], tasks)
+        for slot in traded:
+            self._emit(runner.BIND, slot, own[slot])
 
     def _work(self, *steps: Step) -> int:
         work = 0
@@ -241,7 +326,7 @@ class Plan:
 
     def _fork(self, parts: Sequence[Callable[[], Any]], tasks: int) -> None:
         """Emit independent parts, in up to `tasks` runs that threads may take side by side."""
-        runs = _split(len(parts), tasks)
+        runs = split(len(parts), tasks)
         outer, self._in_task = self._in_task, True
         if len(runs) == 1:
             for part in parts:
@@ -270,6 +355,7 @@ class Plan:
         self._emit(runner.TALLY, total, count, type.dtype.bits)
 
     def _copy(self, value: Value, slot: int) -> int:
+        self._flush()
         size = layout.size(value.type)
         self._emit(runner.COPY, slot, self._home[value], size, work=size // 16)
         return slot
@@ -311,17 +397,3 @@ def _partial_sums(trips: int, work: int, sums: Iterable[Value]) -> int:
     one_copy = sum(layout.size(value.type) for value in sums) // 16  # to clear it and add it in
     wanted = min(max((trips // 64).bit_length(), 1), 4)
     return 1 << min(wanted, (work // (4 * one_copy)).bit_length())
-
-
-def _pieces(kernel: Kernel, count: int) -> list[tuple[int, ...]]:
-    """The planes and the rows of up to `count` calls that do a kernel between them."""
-    (rows, _, depth), axes = kernel.extent, fusion.free_axes(kernel)
-    even = depth % count == 0 or depth >= min(8 * count, rows)
-    if DEPTH in axes and (even or ROW not in axes):
-        return [(*planes, 0, rows) for planes in _split(depth, count)]
-    return [(0, depth, *part) for part in _split(rows, count if ROW in axes else 1)]
-
-
-def _split(count: int, parts: int) -> list[tuple[int, int]]:
-    parts = min(parts, count)
-    return list(itertools.pairwise(count * part // parts for part in range(parts + 1)))

@@ -5,6 +5,7 @@ The result is the IR with these changes:
 - A `Shortcut`'s operations give way to one of `_FUSED`, or else "host", which calls NumPy.
 - A reduction runs along one axis, in one word type. An "activity" takes the count of its mask.
 - A reshape that changes the length of the rows is a "refold", which copies. Others are views.
+- A transpose that reads across rows is a "turn", which is done in square tiles.
 - Operations whose results are never read are gone.
 """
 
@@ -20,7 +21,7 @@ from dapsim.ir import COL, DEPTH, ROUNDINGS, ROW, Block, Graph, Op, Shortcut, Ty
 
 B = TypeVar("B", bound=Block)
 
-_FUSED = ("lookup", "rotate", *ROUNDINGS)  # the shortcuts that kernels can do
+_FUSED = ("lookup", "rotate", "scan", *ROUNDINGS)  # the shortcuts that kernels can do
 _LONGEST_SUM = 1024  # terms; past that, float32's rounding errors could pile up to 1e-5
 
 
@@ -65,6 +66,9 @@ def _parts(op: Op) -> list[Op]:
         return [*parts, replace(op, args=(count,))]
     if op.name == "reshape" and op.args[0].type.extent[1] != op.result.type.extent[1]:
         return [replace(op, name="refold")]
+    if op.name == "transpose" and op.attr != ROW:
+        is_wide = min(value.type.extent[1] for value in (*op.args, op.result)) > 1
+        return [replace(op, name="turn")] if is_wide else [op]
     return [op]
 
 

@@ -32,6 +32,7 @@ from dapsim.fast.layout import LINE, Buffer
     REFOLD,  # to slot, from slot, table of how each lies (see `_refold`), bytes
     ZERO,  # slot, bytes
     SWAP,  # slot, slot
+    BIND,  # slot, slot whose buffer it is to share
     START,  # counter slot, first value; a counter has 64 bits, and an int32 is its low half
     TEST,  # counter slot, limit slot, row to go to when the limit is reached, bits of the limit
     LEAVE,  # bool slot, row to go to when it is true
@@ -41,7 +42,7 @@ from dapsim.fast.layout import LINE, Buffer
     JOIN,  # row of the next task's JOIN, row after the last JOIN, number of other tasks
     HOST,  # never in a task
     STOP,
-) = range(14)
+) = range(15)
 WORK, WIDTH = 7, 8
 
 Hosts = Mapping[int, Callable[[], None]]  # what to call at each HOST row
@@ -102,6 +103,8 @@ def _steps(plan: int, row: int, table: int, budget: int) -> tuple[int, int]:
             raw.zero(slots[a], b)
         elif instruction == SWAP:
             slots[a], slots[b] = slots[b], slots[a]
+        elif instruction == BIND:
+            slots[a] = slots[b]
         elif instruction == START:
             raw.words(slots[a])[0] = b
         elif instruction == TEST:

@@ -10,10 +10,11 @@ from enum import IntEnum
 from dapsim.dtypes import DType, int32
 from dapsim.fast.fusion import COSTS
 from dapsim.fast.layout import LINE, Extent
-from dapsim.ir import Value
+from dapsim.ir import Type, Value
 
 _NAME = re.compile(r"\b(?:v\d+|d|r|c)\b")
 
+Entry = int | Value | Type  # a value stands for its address, and a type for that of some zeros
 Span = tuple[str, str]  # the kernel's columns from the first up to the second
 
 
@@ -27,11 +28,12 @@ class Source:
     """Sizes and addresses are read from a table, so that one text serves planes of any shape."""
 
     def __init__(self, extent: Extent) -> None:
-        self.table: list[int | Value] = []  # numbers, and values that stand for their addresses
+        self.table: list[Entry] = []
         self.types: dict[str, tuple[DType, bool]] = {}
+        self.strays: dict[Value, set[int]] = {}  # the axes along which it reaches for each value
         self.cost = 0  # of one step
         self._narrow = extent.cols == 1  # then there is nothing to vectorise
-        self._deep = extent.depth > 1
+        self.deep = extent.depth > 1  # then there is a loop over planes
         self._widest = 1
         self._lines: dict[Level, list[str]] = defaultdict(list)
         self._endings: dict[Level, dict[str, None]] = defaultdict(dict)
@@ -80,10 +82,10 @@ class Source:
     def number(self, role: Hashable, number: int) -> str:
         return self._entry((role, number), number, "table[{}]")
 
-    def address(self, value: Value) -> str:
+    def address(self, value: Value | Type) -> str:
         return self._entry(value, value, "slots[table[{}]]")
 
-    def _entry(self, key: Hashable, entry: int | Value, access: str) -> str:
+    def _entry(self, key: Hashable, entry: Entry, access: str) -> str:
         if key not in self._names:
             self._names[key] = self.let(access.format(len(self.table)))
             self.table.append(entry)
@@ -131,7 +133,7 @@ class Source:
             *self._endings[Level.PLANE],
             *_block("for r in range(first, stop):", row),
         ]
-        planes = _block("for d in range(front, back):", plane) if self._deep else plane
+        planes = _block("for d in range(front, back):", plane) if self.deep else plane
         body = [*self._lines[Level.KERNEL], *planes]
         header = f"def kernel(table, slots, front, back, first, stop):  # {self.lanes} lanes"
         return "\n".join(_block(header, body))

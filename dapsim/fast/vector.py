@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from dapsim.dtypes import DType, boolean, uint8, uint32
-from dapsim.fast.arithmetic import Register, Words, suffix
+from dapsim.fast.arithmetic import Register, Words, has, suffix
 from dapsim.ir import ELEMENTWISE, ROUNDINGS
 
 Emitter = Callable[..., Any]
 
 _FUNCTIONS: dict[str, Emitter] = {}
 _AHEAD = 4096  # bytes; a page ahead hides main memory's delay
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I16, _I32, _I64 = map(ir.IntType, (16, 32, 64))
 
 
 class Vector(NamedTuple):
@@ -202,6 +202,85 @@ def gather(
     name = f"llvm.masked.gather.{suffix(stored.vector)}.v{words.lanes}p0"
     loaded = words.intrinsic(name, stored.vector, pointers, _I32(1), mask, stored.constant(0))
     return _from_memory(words, loaded)
+
+
+@_function
+def running(words: Words, previous: Register, vector: Register) -> Register:
+    """The sums up to each lane, carried on from the last lane of `previous`."""
+    builder, lanes, picks = words.builder, words.lanes, ir.VectorType(_I32, words.lanes)
+    for stage in range(lanes.bit_length() - 1):
+        earlier = picks([lanes + lane - 2**stage for lane in range(lanes)])
+        vector = words.apply(
+            "add", vector, builder.shuffle_vector(words.constant(0), vector, earlier)
+        )
+    return words.apply(
+        "add", vector, builder.shuffle_vector(previous, previous, picks([lanes - 1] * lanes))
+    )
+
+
+@_function
+def pick(
+    words: Words, type: Any, address: Any, length: Any, start: Any, pairs: Any, *chosen: Register
+) -> Register:
+    """A gather from one row, whose places are likely to lie in a few pairs of vectors from `start`.
+
+    If they do, loading those and shuffling them is several times as fast.
+    """
+    builder, lanes, (indices, mask) = words.builder, words.lanes, chosen
+    if lanes != 16 or not has("avx512f"):
+        return gather(words, type, address, indices, mask)
+    counts, bits = words.of(uint32), words.of(DType("uint", 8 * words.dtype.storage.itemsize))
+    window, last = (
+        2 * lanes * pairs.constant,
+        builder.and_(builder.sub(length, _I64(1)), _I64(-lanes)),
+    )
+    start = greater(words, lesser(words, start, builder.sub(last, _I64(window - lanes))), _I64(0))
+    places = builder.sub(indices, splat(counts, type, start))
+
+    def any_of(chosen: Register) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(chosen, _I16), _I16(0))
+
+    def run(first: int) -> Register:
+        place = lesser(words, builder.add(start, _I64(first)), last)
+        return counts.convert(load(bits, type, address, place), bits.dtype)
+
+    missed = any_of(builder.and_(counts.compare(">=", places, window), mask))
+    # With no lane chosen, the row itself may not exist.
+    with builder.if_else(builder.and_(any_of(mask), builder.not_(missed))) as (near, far):
+        with near:
+            found, name = counts.constant(0), "llvm.x86.avx512.vpermi2var.d.512"
+            for first in range(0, window, 2 * lanes):
+                part = counts.intrinsic(name, counts.vector, run(first), places, run(first + lanes))
+                found = builder.select(counts.compare(">=", places, first), part, found)
+            quick = bits.convert(keep(counts, found, mask), uint32), builder.block
+        with far:
+            slow = gather(bits, type, address, indices, mask), builder.block
+    either = builder.phi(bits.vector)
+    either.add_incoming(*quick)
+    either.add_incoming(*slow)
+    return _from_memory(words, builder.bitcast(either, _in_memory(words).vector))
+
+
+@_function
+def turn(words: Words, type: Any, *places: Any) -> None:
+    """Transpose a square tile. Its source and its target are each given by an address, the bytes
+    between rows, and the number of rows that exist."""
+    builder, lanes = words.builder, words.lanes
+
+    def rows(address: Any, step: Any, count: Any) -> list[Any]:
+        """The last row that exists stands in for those that do not."""
+        last = builder.sub(count, _I64(1))
+        offsets = (builder.mul(lesser(words, _I64(k), last), step) for k in range(lanes))
+        return [builder.add(address, offset) for offset in offsets]
+
+    tile = [load(words, type, address, _I64(0)) for address in rows(*places[:3])]
+    half, picks = lanes // 2, [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    weaves = [ir.VectorType(_I32, lanes)([pick + start for pick in picks]) for start in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(tile[:half], tile[half:], strict=True)
+        tile = [builder.shuffle_vector(a, b, weave) for a, b in pairs for weave in weaves]
+    for address, row in reversed([*zip(rows(*places[3:]), tile, strict=True)]):
+        store(words, type, address, _I64(0), row)  # backwards, so that a stand-in is overwritten
 
 
 @_function

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dapsim.ir import DEPTH
+from functools import partial
+
+import numpy as np
+
+from dapsim.ir import COL, DEPTH
 from dapsim.language.control import loop
 from dapsim.language.functions import zeros
-from dapsim.language.plane import Plane, routine
+from dapsim.language.plane import Plane, routine, shortcut
 from dapsim.language.rules import axis_of, sum_dtype
 from dapsim.language.shapes import shifted
 from dapsim.language.trace import misuse
@@ -23,7 +27,14 @@ def cumsum(x: Plane, axis: int | None = None, *, reverse: bool = False) -> Plane
     if x.ndim == 1:
         return _along_a_vector(x, reverse)
     total = sum_dtype(x.dtype, x.shape[along - 2])
-    return (_in_depth(x, reverse) if along == DEPTH else _doubled(x, along, reverse)).astype(total)
+
+    def mesh(x: Plane) -> Plane:
+        sums = _in_depth(x, reverse) if along == DEPTH else _doubled(x, along, reverse)
+        return sums.astype(total)
+
+    if along == COL and not reverse and x.dtype.kind != "float":  # any order gives these bits
+        return shortcut("scan", partial(np.cumsum, axis=-1), mesh, [x])
+    return mesh(x)
 
 
 def _doubled(x: Plane, axis: int, reverse: bool) -> Plane:
