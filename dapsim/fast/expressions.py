@@ -318,7 +318,7 @@ class Expressions:
         return self._spread(old, self._let(f"add_({self._vector(old)}, {offset})"), 1)
 
     def _spread(self, old: Coordinate, at: str, factor: float) -> Coordinate:
-        """Places that are made from `old`, lane by lane, and lie about `factor` times as far apart."""
+        """Places made from `old`, lane by lane, that lie about `factor` times as far apart."""
         slope = {"same": 0, "ramp": 1, "any": old.slope}[old.kind]
         return Coordinate("any", at, self._guard(old), slope * factor)
 

@@ -19,7 +19,7 @@ Emitter = Callable[..., Any]
 
 _FUNCTIONS: dict[str, Emitter] = {}
 _AHEAD = 4096  # bytes; a page ahead hides main memory's delay
-_I16, _I32, _I64 = map(ir.IntType, (16, 32, 64))
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(NamedTuple):
@@ -227,32 +227,32 @@ def pick(
     If they do, loading those and shuffling them is several times as fast.
     """
     builder, lanes, (indices, mask) = words.builder, words.lanes, chosen
-    if lanes != 16 or not has("avx512f"):
+    if lanes not in (8, 16) or not has("avx512f"):
         return gather(words, type, address, indices, mask)
-    counts, bits = words.of(uint32), words.of(DType("uint", 8 * words.dtype.storage.itemsize))
-    window, last = (
-        2 * lanes * pairs.constant,
-        builder.and_(builder.sub(length, _I64(1)), _I64(-lanes)),
-    )
+    counts, wide = words.of(uint32), words.of(DType("uint", 512 // lanes))
+    bits = words.of(DType("uint", 8 * words.dtype.storage.itemsize))
+    window, flags = 2 * lanes * pairs.constant, ir.IntType(lanes)
+    last = builder.and_(builder.sub(length, _I64(1)), _I64(-lanes))  # the row's last vector
     start = greater(words, lesser(words, start, builder.sub(last, _I64(window - lanes))), _I64(0))
     places = builder.sub(indices, splat(counts, type, start))
 
     def any_of(chosen: Register) -> Any:
-        return builder.icmp_unsigned("!=", builder.bitcast(chosen, _I16), _I16(0))
+        return builder.icmp_unsigned("!=", builder.bitcast(chosen, flags), flags(0))
 
     def run(first: int) -> Register:
         place = lesser(words, builder.add(start, _I64(first)), last)
-        return counts.convert(load(bits, type, address, place), bits.dtype)
+        return wide.convert(load(bits, type, address, place), bits.dtype)
 
     missed = any_of(builder.and_(counts.compare(">=", places, window), mask))
     # With no lane chosen, the row itself may not exist.
     with builder.if_else(builder.and_(any_of(mask), builder.not_(missed))) as (near, far):
         with near:
-            found, name = counts.constant(0), "llvm.x86.avx512.vpermi2var.d.512"
+            found, order = wide.constant(0), wide.convert(places, uint32)
+            name = f"llvm.x86.avx512.vpermi2var.{'d' if lanes == 16 else 'q'}.512"
             for first in range(0, window, 2 * lanes):
-                part = counts.intrinsic(name, counts.vector, run(first), places, run(first + lanes))
+                part = wide.intrinsic(name, wide.vector, run(first), order, run(first + lanes))
                 found = builder.select(counts.compare(">=", places, first), part, found)
-            quick = bits.convert(keep(counts, found, mask), uint32), builder.block
+            quick = bits.convert(keep(wide, found, mask), wide.dtype), builder.block
         with far:
             slow = gather(bits, type, address, indices, mask), builder.block
     either = builder.phi(bits.vector)

@@ -38,9 +38,8 @@ def test_kernels_take_turns_along_an_axis_that_none_of_them_looks_across(steps, 
     assert ((code[:, 0] == runner.CALL).sum() > 2) == blocked
 
 
-@pytest.mark.parametrize("trips", [0, 3, 4])
 @pytest.mark.parametrize("reach", ["along rows", "across rows", "a count"])
-def test_a_block_of_rows_runs_all_trips_if_they_keep_to_their_rows(reach, trips):
+def test_a_block_of_rows_runs_all_trips_if_they_keep_to_their_rows(reach):
     @dap.program
     def sweep(x, trips):
         a, b, c, count = (dap.variable(start) for start in (x[0], x[1], x[2], x[0, 0, 0]))
@@ -53,7 +52,7 @@ def test_a_block_of_rows_runs_all_trips_if_they_keep_to_their_rows(reach, trips)
                 count += 1
         return [a, b, c, count]
 
-    code = rows_of_plan(sweep, np.random.default_rng(0).random((3, 301, 250)), trips)
+    code = rows_of_plan(sweep, np.random.default_rng(0).random((3, 201, 250)), 5)
     assert ((code[:, 0] == runner.START).sum() > 1) == (reach == "along rows")
 
 

@@ -46,6 +46,18 @@ def test_operations_and_conversions_are_exact(name):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+@pytest.mark.parametrize("name", ["int64", "uint64", "int37"])
+def test_long_words_divide_by_constants_exactly(name):
+    dtype = dap.dtype(name)
+    divisors = [2, 7, 2**31 + 1, min(dtype.max, 2**62 - 1)]
+    near = [dtype.max // d * d + step for d in divisors for step in (-1, 0)]
+    words = np.append(awkward_words(dtype), np.array(near, dtype.storage))
+    program = dap.program(lambda a: [(a // d, a % d) for d in divisors])
+    for d, found in zip(divisors, program(dap.Array().load(words, dtype)), strict=True):
+        pairs = zip(*(plane.read()[0].tolist() for plane in found), strict=True)
+        assert [*pairs] == [divmod(word, d) for word in words.tolist()]
+
+
 def test_float24_rounds_once_even_beside_a_tie():
     rng, word = np.random.default_rng(0), dap.float24
     scales = 2.0 ** rng.choice([-140, -126, -64, -17, -16, -9, 0, 1, 63, 126], (2, 400, 400))

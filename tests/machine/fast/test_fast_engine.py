@@ -151,6 +151,18 @@ def test_long_sums_stay_accurate(shape):
         np.testing.assert_allclose(found.read(), 0.1 * terms, rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+def test_wide_stacks_are_rearranged_as_in_numpy(dtype):
+    def rearranged(x):
+        turned = [x.transpose(0, 2, 1), x.transpose(2, 1, 0), x.reshape(-1, 19), x.cumsum(2)]
+        return [*turned, x[:, :, ::-1], x[::2, 1:, 5::3], x[..., ::-11], x.repeat(3, 2)]
+
+    data = np.random.default_rng(0).integers(0, 256, (19, 35, 131)).astype(dtype)
+    found = dap.program(rearranged)(dap.Array("mpp").load(data, dtype))
+    for plane, expected in zip(found, rearranged(data), strict=True):
+        np.testing.assert_array_equal(plane.read(), expected)
+
+
 def test_results_outlive_later_calls():
     @dap.program
     def both(x, step):
