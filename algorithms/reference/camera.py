@@ -77,7 +77,8 @@ class Camera:
         narrowest = max(float(self.fwhm(front)) / pixel, 3)
         if self.geometry.slices:
             spacings = np.arange(2, 17)
-            most = spacings[spacings * self.blur.slope <= 0.27 * narrowest + 1e-10].max(initial=2)
+            fit = spacings * self.blur.slope <= 0.27 * narrowest + 1e-10
+            most = int(spacings[fit].max(initial=2))
             return math.ceil(self.size / math.ceil(self.size / most))
         spacings = 2 ** np.arange(1, (self.size - 1).bit_length() + 1)
         widening = spacings * self.blur.slope / self._finest_cell
@@ -116,7 +117,7 @@ class Camera:
     def rebin_variance(self, views: Indices) -> Floats:
         """A column: a cell's own width, and the bin's box or tent."""
         tilts = self.tilts[views, None]
-        variance = (np.cos(tilts) ** 2 + 1 + self.soft) / 12
+        variance: Floats = (np.cos(tilts) ** 2 + 1 + self.soft) / 12
         if self.soft:
             return variance
         # Along an axis, every cell is split between two bins in the same proportion.

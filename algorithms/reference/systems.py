@@ -169,8 +169,8 @@ class _BlurredRays(_Rays):
     def __init__(self, system: ParallelBeam, camera: Camera, quadrant: int, views: Indices) -> None:
         super().__init__(system, camera, quadrant, views)
         spacing, edge = camera.knot_spacing, self.heights[0]
-        spaced = np.arange(0, self.size + spacing, spacing)
-        y = edge - spaced[::-1] if quadrant < 2 else spaced - edge  # farthest first
+        spaced = np.arange(0, self.size + spacing, spacing, dtype=np.float64)
+        y: Floats = edge - spaced[::-1] if quadrant < 2 else spaced - edge  # farthest first
         rows, fraction = tent(y[:, None] - self.heights, spacing), self.fraction.transpose(0, 2, 1)
         self.weights = np.concatenate([rows * (1 - fraction), rows * fraction], axis=1)
         self.diffusion = Diffusion(camera, views, y, fraction[:, 0])

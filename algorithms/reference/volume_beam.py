@@ -88,7 +88,7 @@ class _View:
         self.band, self.diffusion = self.size, None
         if camera.blur:
             self.band = camera.knot_spacing
-            knots = self.size / 2 - np.arange(0, self.size + self.band, self.band, np.float64)
+            knots = self.size / 2 - np.arange(0, self.size + self.band, self.band, dtype=np.float64)
             self.diffusion = Diffusion(camera, view, knots[::-1], abs(self.parts)[None])
             self.kernels = camera.axial_kernels(self.diffusion.sigmas[::-1, 0])
         self.shares = tent(np.c_[0, self.band].T - 0.5 - np.arange(self.band), self.band)

@@ -160,7 +160,7 @@ def project(
     system: System, image: ArrayLike, array: dap.Array | None = None, dtype: dap.DType = dap.float32
 ) -> Floats:
     """An image's expected counts, before efficiencies and background."""
-    array = array or dap.Array()
+    array = array or dap.Array(overcommit=True)
     pixels = to_array_image(system, checked_image(system, image))
     # A power of two brings any scale within the word's range, and changes no digit.
     scale = np.ldexp(1.0, np.frexp(abs(pixels).max())[1] - 1)

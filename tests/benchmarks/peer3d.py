@@ -81,24 +81,29 @@ class Peer:
         sigmas = np.maximum((blur.fwhm + blur.slope * distances) / pixel / 2.35482, 1e-3)
         self.axial = tensor(gaussians(slices, sigmas))
         self.transaxial = tensor(gaussians(size, sigmas).reshape(-1, size))
+        self.transaxial_t = self.transaxial.T.contiguous()
         self.turned, self.blurred = torch.empty(size**2, slices), torch.empty(size**2, slices)
         self.counts = tensor(problem.counts.swapaxes(1, 2))
         self.scale = (1 / self.back(torch.ones_like(self.counts))).nan_to_num_(posinf=0)
         self.image = torch.ones_like(self.scale)
+
+    def product(self, a, b):
+        """By oneDNN, which is much quicker than torch's default on some processors."""
+        return self.torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
 
     def forward(self, image):
         torch, data = self.torch, self.torch.empty_like(self.counts)
         for out, (turn, _, survival) in zip(data, self.views, strict=True):
             self.turned.addmm_(turn, image, beta=0).mul_(survival)
             torch.bmm(self.turned.view(self.shape), self.axial, out=self.blurred.view(self.shape))
-            torch.mm(self.transaxial.T, self.blurred, out=out)
+            out.copy_(self.product(self.transaxial_t, self.blurred))
         return data
 
     def back(self, data):
         torch, image = self.torch, self.torch.zeros_like(self.turned)
         for view, (_, unturn, survival) in zip(data, self.views, strict=True):
-            torch.mm(self.transaxial, view, out=self.blurred)
-            torch.bmm(self.blurred.view(self.shape), self.axial, out=self.turned.view(self.shape))
+            spread = self.product(self.transaxial, view)
+            torch.bmm(spread.view(self.shape), self.axial, out=self.turned.view(self.shape))
             image.addmm_(unturn, self.turned.mul_(survival))
         return image
 
