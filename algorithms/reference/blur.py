@@ -28,7 +28,9 @@ class Diffusion:
         x = np.clip(camera.cells, -reach, reach) - y * np.tan(tilts)
         toward = y * np.cos(tilts) - x * np.sin(tilts)  # photons go along (-sin t, cos t)
         self.sigmas = camera.sigma(camera.radii[views, None], np.maximum(toward, -camera.deepest))
-        wanted = (binned_variance(self.sigmas) - camera.rebin_variance(views)) / np.cos(tilts) ** 2
+        # Midway between knots, mixing adds a quarter of the squared step in sigma: allow a third.
+        sampling = camera.rebin_variance(views) + camera.knot_step**2 / 4 / 3
+        wanted = (binned_variance(self.sigmas) - sampling) / np.cos(tilts) ** 2
         added = fractions - fractions**2  # by the interpolation of each row
         typical = (added.min(1) + added.max(1)) / 2 if camera.soft else added.mean(1)
         variances = np.maximum(wanted - typical[:, None], 0)

@@ -85,17 +85,23 @@ class Camera:
         return int(spacings[widening <= 0.3 * narrowest].max(initial=2))
 
     @property
+    def knot_step(self) -> float:
+        """The pixels by which sigma grows from knot to knot, in a view along an axis."""
+        assert self.blur
+        return self.blur.slope * self.knot_spacing / 2 / math.sqrt(2 * math.log(2))
+
+    @property
     def deepest(self) -> float:
         """The pixels behind the centre at which the blur stops growing: a knot past the corner."""
         return math.hypot(self.size, self.size) / 2 + self.knot_spacing / self._finest_cell
 
     @property
     def soft(self) -> bool:
-        """Whether the blur reaches 1.5 pixels of FWHM within the inscribed circle."""
+        """Whether the blur reaches one pixel of FWHM within the inscribed circle."""
         if not self.blur:
             return False
         pixel = self.geometry.millimeters
-        return bool(self.fwhm(self.radii.max() + pixel * self.size / 2) >= 1.5 * pixel - 1e-9)
+        return bool(self.fwhm(self.radii.max() + pixel * self.size / 2) >= pixel - 1e-9)
 
     def overlaps(self, views: Indices, cells: Floats) -> sparse.csr_array:
         """The fraction of each cell of each view that falls in each bin.

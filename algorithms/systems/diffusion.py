@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 import dapsim as dap
 from dapsim.algorithms.problem import Blur, Floats
 from dapsim.algorithms.systems.discretization import (
+    FWHM_PER_SIGMA,
     DiffusionStep,
     Discretization,
     binned,
@@ -100,7 +101,10 @@ class Knots:
     def diffused(self) -> Floats:
         """The variance that sampling leaves for diffusion to add, in square cells."""
         held, fractions = self.held, self.held.slides % 1
-        wanted = (binned(self.model) - rebin_variance(held, self.plan)) / held.cell_width**2
+        # A row between two knots gets a mixture of their blurs, a little wider than its own.
+        mixing = (self.blur.slope * self.plan.band / FWHM_PER_SIGMA) ** 2 / 12
+        sampling = rebin_variance(held, self.plan) + mixing
+        wanted = (binned(self.model) - sampling) / held.cell_width**2
         rows = fractions * (1 - fractions)  # what each row's interpolation adds
         # The midrange keeps the worst row's error small. A blur too narrow for that takes the mean.
         added = (rows.min(axis=1) + rows.max(axis=1)) / 2 if self.plan.soft else rows.mean(axis=1)

@@ -22,7 +22,7 @@ FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 KNOT_GROWTH = 0.3  # how much wider the blur may be at the next knot
 VOLUME_KNOT_GROWTH = 0.27  # the same for a view along an axis; a volume's knots cost more
 FINEST_BLUR = 3  # pixels of FWHM; the cells themselves hide the errors of a narrower one
-SOFT_BLUR = 1.5  # pixels of FWHM, from which a blur has room for a softer rebinning
+SOFT_BLUR = 1  # pixels of FWHM, from which a blur has room for a softer rebinning
 LONGEST_BAND = 16  # rows, in a volume, whose sums for one band are that much wider than a row
 
 

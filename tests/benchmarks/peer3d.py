@@ -20,14 +20,12 @@ from clock import per_iteration
 from rays import relative, torso, view_angles
 from scipy import sparse
 
-import dapsim as dap
 from dapsim.algorithms import Blur, Geometry, Method, ParallelBeam, Problem, reconstruct
 from dapsim.algorithms.systems import project
 
 TARGET = (128, 64, 120)  # size, slices and views
 SIZES = ((64, 64, 96), (97, 51, 90), (127, 63, 120), (128, 128, 120), (192, 96, 120))
 LARGE = (256, 160, 240)
-MACHINE = "dap610"
 warnings.filterwarnings("ignore", "Sparse")
 
 
@@ -124,8 +122,8 @@ def scan(size, slices, views):
 
 
 def solve(problem, iterations, callback=None):
-    method, array = Method("none", iterations=iterations), dap.Array(MACHINE)
-    return reconstruct(problem, method, array=array, callback=callback, check_geometry=False)
+    method = Method("none", iterations=iterations)
+    return reconstruct(problem, method, callback=callback, check_geometry=False)
 
 
 def side_by_side(size, slices, views, rounds=5):

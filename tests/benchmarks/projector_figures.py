@@ -1,4 +1,4 @@
-"""Prints the figures in docs/projector.md: python tests/benchmarks/projector_figures.py"""
+"""Prints the figures in docs/projector.md, or those that are named as arguments."""
 
 import itertools
 import sys
@@ -11,7 +11,7 @@ from dapsim.algorithms.em.reconstruct import estimate, reconstruct
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Blur, Geometry, ParallelBeam, Problem
 from dapsim.algorithms.reference.systems import operator
-from dapsim.algorithms.systems import back, forward, load_system, project
+from dapsim.algorithms.systems import back, forward, load_system, project, to_array_image
 from dapsim.scenarios import phantoms
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
@@ -40,25 +40,58 @@ def attenuation():
         print(f"{modality} attenuation, worst of {len(errors)} views: {max(errors):.2%}")
 
 
+def volume():
+    """Against the brute-force sum, on an orbit whose radius runs from 120 to 180 mm."""
+    activity, attenuation = rays.torso(64, 16)
+    geometry = Geometry(64, 24, 72, 357, 45, "cw", 0.3, 4.4, slices=16, slice_spacing=3.5)
+    for blur in (Blur(4, 0.05, 150 + 30 * np.cos(np.arange(24))), None):
+        system = ParallelBeam(geometry, attenuation, blur)
+        found, expected = project(system, activity), rays.ray_sums(system, activity)
+        whole, worst = rays.relative(found, expected), max(map(rays.relative, found, expected))
+        print(f"a volume, {'blurred' if blur else 'sharp'}: {whole:.2%}, worst view {worst:.2%}")
+
+
+def point_widths(geometry, blur, view):
+    """The model's FWHM at each pixel of the inscribed circle, and the widths found over it.
+
+    Back-projecting 1, s and s^2 gives the moments of all pixels' projections at once.
+    """
+    beam, size = operator(ParallelBeam(geometry, blur=blur), [view]), geometry.size
+    x, t = np.arange(size) - (size - 1) / 2, rays.view_angles(geometry)[view]
+    behind = x[:, None] * np.cos(t) + x * np.sin(t)
+    found = [(blur.fwhm + blur.slope * blur.radius) / geometry.pixel_size + blur.slope * behind]
+    for s in np.indices((1, *geometry.data_shape[1:]))[:0:-1]:
+        images = (beam.back(s**power).reshape(-1, size, size) for power in (0.0, 1.0, 2.0))
+        whole, first, second = (image[len(image) // 2] for image in images)
+        variance = second / whole - (first / whole) ** 2
+        found.append(2.35482 * np.sqrt(np.maximum(variance - 1 / 6, 0)) / found[0])
+    return np.array(found)[:, np.hypot(x, x[:, None]) < size / 2]
+
+
 def widths():
-    """By the model's FWHM in pixels, for points all over the inscribed circle."""
-    ratios = []
-    blurs = (BLUR, Blur(6, 0.06, 200), Blur(5, 0.1, 140))
-    for pixel, blur, row, col in itertools.product((2, 4), blurs, *[range(2, 64, 5)] * 2):
-        if np.hypot(row - 31.5, col - 31.5) < 32:
-            geometry = Geometry(64, 24, 96, pixel_size=pixel)
-            ratios.append(rays.width_ratios(project, geometry, blur, row, col))
-    added, whole, model = np.concatenate(ratios, axis=1)
-    for low, high in itertools.pairwise((2, 3, 4, 6, 12)):
-        kept = (low <= model) & (model < high)
-        spans = (f"{r[kept].min() - 1:+.1%} to {r[kept].max() - 1:+.1%}" for r in (added, whole))
-        print("FWHM {} to {} pixels: added width {}, whole width {}".format(low, high, *spans))
+    """By the model's FWHM in pixels, for every point of the inscribed circle."""
+    blurs = [Blur(4 * pixels, 0, 150) for pixels in (1, 2, 3)]
+    blurs += [BLUR, Blur(6, 0.06, 200), Blur(5, 0.1, 140)]
+    for slices in (None, 25):
+        cameras = [
+            Geometry(size, 30, 111, 90, center_offset=offset, pixel_size=4, slices=slices)
+            for size, offset in ((64, 0), (63, 0.3))
+        ]
+        cases = itertools.product(cameras, blurs, range(30))
+        model, *ratios = np.concatenate([point_widths(*case) for case in cases], axis=1)
+        for low, high in itertools.pairwise((1, 1.5, 2, 3, 4, 12)):
+            errors = (r[(low <= model) & (model < high)] - 1 for r in ratios)
+            spans = (f"{e.min():+.1%} to {e.max():+.1%}, mean {e.mean():+.1%}" for e in errors)
+            print(f"slices {slices}, FWHM {low} to {high} pixels:", "; axially ".join(spans))
 
 
-def iteration(blur=None, attenuated=True, size=64, views=96, bins=64, pixel=4, machine="dap610"):
+def iteration(
+    blur=None, attenuated=True, size=64, views=96, bins=64, pixel=4, machine="dap610", slices=None
+):
     """The ledger of one iteration of Good's-roughness EM."""
-    attenuation = phantoms.brain(size).attenuation if attenuated else None
-    system = ParallelBeam(Geometry(size, views, bins, pixel_size=pixel), attenuation, blur)
+    geometry = Geometry(size, views, bins, pixel_size=pixel, slices=slices)
+    attenuation = np.broadcast_to(phantoms.brain(size).attenuation, geometry.image_shape)
+    system = ParallelBeam(geometry, attenuation if attenuated else None, blur)
     one, two = (estimate(system, Method("good", 1, iterations=n), machine=machine) for n in (1, 2))
     return two.ledger - one.ledger
 
@@ -84,6 +117,21 @@ def cycles():
         print(f"256x256, {views} views, {blur}: {bits:,} bits per PE on dap510")
 
 
+def volume_cycles():
+    def section(account):
+        return account.section.rpartition("/")[2] if "project" in account.section else "EM"
+
+    for blur, attenuated in ((None, False), (None, True), (BLUR, True)):
+        ledger = iteration(blur, attenuated, slices=64)
+        print(f"64 slices, {blur}, attenuation {attenuated}: {ledger.seconds:.1f} s")
+        print("\n".join(f"  {name:20}{count:14,}" for name, count in ledger.by(section).items()))
+    for blur in (Blur(4, 0.05, 250), Blur(4, 0.1, 150)):
+        print(f"64 slices, {blur}: {iteration(blur, slices=64).seconds:.1f} s")
+    print(f"a volume one slice thick: {iteration(BLUR, slices=1).seconds:.1f} s")
+    bits = iteration(BLUR, True, 128, 120, 128, 4, "dap510", 64).memory.bits
+    print(f"128x128x64, 120 views: {bits:,} bits per PE on dap510")
+
+
 def stir():
     folder = Path(__file__).parents[3] / "shared" / "data" / "stir_spect"
     if folder.is_dir():
@@ -96,16 +144,21 @@ def stir():
 
 def agreement():
     activity, attenuation, pixel = phantoms.brain(64)
-    system = ParallelBeam(Geometry(64, 64, 96, pixel_size=pixel), attenuation, BLUR)
-    error = rays.relative(project(system, activity), operator(system).forward(activity))
-    array, image = dap.Array(), activity.astype(np.float32)
-    data = np.random.default_rng(0).random(system.data_shape, np.float32)
-    loaded = load_system(array, system)
-    there = np.vdot(forward(loaded, array.load(image)).read().astype(float), data)
-    home = np.vdot(back(loaded, array.load(data)).read().astype(float), image)
-    print(f"array against reference {error:.1e}, adjoint test {abs(there / home - 1):.1e}")
+    for slices, (image, mu) in ((None, (activity, attenuation)), (16, rays.torso(64, 16))):
+        system = ParallelBeam(Geometry(64, 64, 96, pixel_size=pixel, slices=slices), mu, BLUR)
+        error = rays.relative(project(system, image), operator(system).forward(image))
+        array, held = dap.Array(), to_array_image(system, image.astype(np.float32))
+        data = np.random.default_rng(0).random(system.data_shape, np.float32)
+        loaded = load_system(array, system)
+        there = np.vdot(forward(loaded, array.load(held)).read().astype(float), data)
+        home = np.vdot(back(loaded, array.load(data)).read().astype(float), held)
+        print(
+            f"slices {slices}: from the reference {error:.1e}, adjoint {abs(there / home - 1):.1e}"
+        )
 
 
 if __name__ == "__main__":
-    for figure in (ellipses, attenuation, widths, agreement, stir, cycles):
-        figure()
+    figures = (ellipses, attenuation, volume, widths, agreement, stir, cycles, volume_cycles)
+    for figure in figures:
+        if figure.__name__ in sys.argv or not sys.argv[1:]:
+            figure()
