@@ -9,10 +9,10 @@ import contextlib
 import os
 import pickle
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import jax
-import jaxlib
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from llvmlite import binding
 
@@ -20,7 +20,7 @@ from dapsim import cache
 from dapsim.gpu import device
 
 # All but the first are XLA's defaults, which XLA_FLAGS could otherwise change.
-_OPTIONS = {
+_OPTIONS: dict[str, str | bool] = {
     "xla_allow_excess_precision": False,
     "xla_cpu_enable_fast_math": False,
     "xla_cpu_enable_fast_min_max": False,
@@ -66,6 +66,6 @@ def _compile(function: Callable[..., Any], args: Any) -> Any:
 
 
 def _toolchain(target: Any) -> tuple[Any, ...]:
-    versions = jax.__version__, jaxlib.__version__, target.client.platform_version
+    versions = jax.__version__, version("jaxlib"), target.client.platform_version
     host = binding.get_host_cpu_features().flatten() if target.platform == "cpu" else None
     return *versions, target.device_kind, target.id, host, os.environ.get("XLA_FLAGS")

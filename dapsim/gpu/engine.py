@@ -51,7 +51,8 @@ class GpuRunner:
         if not self.plan.graph.tallied:
             return last.host_tallies
         with device.working(self.plan.graph.name):
-            return last.host_tallies + device.fetch(last.tallies)
+            counted: NDArray[np.int64] = device.fetch(last.tallies)
+        return counted + last.host_tallies
 
     def __call__(self, planes: Sequence[Any], scalars: Sequence[float]) -> list[Any]:
         call = Call(scalars, self._last.tallies, self._last.host_tallies.copy())

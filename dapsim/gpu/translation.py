@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +39,7 @@ class Translation:
 
     def run(self, ops: Iterable[Op], values: Values) -> Tallies:
         """Put the operations' results in `values`, and return what they tallied."""
-        tallies = {}
+        tallies: Tallies = {}
         for op in ops:
             args = self.read(op.args, values)
             if op.body:
@@ -70,10 +70,10 @@ class Translation:
         ]
 
     def steps(self, loop: Op, count: Array) -> Array | int:
-        return self._batchings[loop].count if loop in self._batchings else count
+        return self._batchings[loop].batches if loop in self._batchings else count
 
     def advance(
-        self, loop: Op, values: Values, carried: list[Array], start: Any, stop: Any
+        self, loop: Op, values: Values, carried: list[Array], start: Array | int, stop: Array | int
     ) -> Progress:
         """Take a loop's steps from `start` to `stop`, unless it ends before."""
         assert loop.body

@@ -27,14 +27,14 @@ _MONOTONIC: dict[str, Callable[..., int]] = {
 
 
 class Batching(NamedTuple):
-    """How a loop with independent trips runs: `count` batches, of `size` trips side by side."""
+    """How a loop with independent trips runs: in batches of `size` trips side by side."""
 
     trips: int
     size: int
     parts: list[Part | None]  # of each carried value, or None if trips only add to it
 
     @property
-    def count(self) -> int:
+    def batches(self) -> int:
         return -(-self.trips // self.size)
 
 
@@ -58,7 +58,7 @@ class Workload:
 
     def steps(self, loop: Op) -> int:
         batching = self._batchings.get(loop)
-        return batching.count if batching else max(self._range(loop.args[0])[1], 0)
+        return batching.batches if batching else max(self._range(loop.args[0])[1], 0)
 
     def steps_in_a_call(self, loop: Op) -> int:
         """How many of a loop's steps one compiled call may take. It can be none."""
@@ -106,7 +106,7 @@ class Workload:
             return None
         if op.name == "mod":
             return 0, ranges[1][1] - 1
-        function = _MONOTONIC.get(op.name, operator.floordiv)
+        function: Callable[..., int] = _MONOTONIC.get(op.name, operator.floordiv)
         ends = [function(*corner) for corner in itertools.product(*ranges)]
         return min(ends), max(ends)
 
@@ -137,7 +137,7 @@ def plan_batches(graph: Graph, limits: Limits) -> dict[Op, Batching]:
                 # If one trip may be too long, each call's scalars decide whether it is.
                 size = bisect_right(widths, limits.work, key=work) or size
                 if size > 1:
-                    size = -(-trips // Batching(trips, size, parts).count)
+                    size = -(-trips // Batching(trips, size, parts).batches)
                     batchings[loop] = Batching(trips, size, parts)
             plan(loop.body, width * max(size, 1))
 

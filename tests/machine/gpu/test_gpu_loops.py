@@ -75,7 +75,7 @@ def swept(array):
 def test_independent_trips_run_in_batches_that_fit(limits, batches, stages, monkeypatch):
     monkeypatch.setattr(device, "limits", lambda: limits)
     plan = agree(swept)
-    assert [each.count for each in plan.batchings.values() if each.trips == VIEWS] == [batches]
+    assert [each.batches for each in plan.batchings.values() if each.trips == VIEWS] == [batches]
     assert VIEWS - 1 not in [each.trips for each in plan.batchings.values()]
     assert len(plan.stages.stages) == stages
 
