@@ -11,10 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from dapsim.dtypes import RouteType
-from dapsim.gpu import movement
+from dapsim.gpu import movement, shortcuts
 from dapsim.gpu.arithmetic import Arithmetic
 from dapsim.gpu.batches import Tallies, run_batch
-from dapsim.gpu.shortcuts import ROUTINES
 from dapsim.gpu.workload import Batching
 from dapsim.ir import COL, ELEMENTWISE, ROW, Block, Graph, Op, Value
 
@@ -51,11 +50,8 @@ class Translation:
                 count = args[0].sum(dtype=np.int32 if narrow else np.int64)
                 tallies[self._tally_of[op]] = count.astype(np.int64)
             elif op.name == "shortcut":
-                for value, made in zip(
-                    op.results, ROUTINES[op.attr.name](op.attr, *args), strict=True
-                ):
-                    fitted = self._words.convert(made, value.type.dtype)
-                    values[value] = fitted.reshape(value.type.shape)
+                for value, made in zip(op.results, shortcuts.evaluate(op.attr, args), strict=True):
+                    values[value] = self._words.convert(made, value.type.dtype)
             elif op.name not in ("const", "argument"):
                 values[op.result] = self._evaluate(op, args)
         return tallies

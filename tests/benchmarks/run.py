@@ -45,6 +45,12 @@ def peers():
     peer.main()
 
 
+def gpu():
+    import gpu_figures
+
+    gpu_figures.main()
+
+
 def features():
     cases = {name: partial(iteration, penalty=name) for name in PENALTY_NAMES}
     cases |= {
@@ -211,7 +217,7 @@ def commands():
             print(f"Its whole volume, by default: {min(rods()[0] for _ in range(2)):.1f} s")
 
 
-PARTS = {part.__name__: part for part in (peers, features, sizes, bits, examples, commands)}
+PARTS = {part.__name__: part for part in (peers, features, sizes, bits, examples, commands, gpu)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

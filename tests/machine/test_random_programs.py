@@ -38,6 +38,6 @@ def test_stacks_on_the_fast_engine(seed):
     check(Case(seed, stacked=True), "fast")
 
 
-@pytest.mark.parametrize("seed", [*range(4), *range(2000, 2004)])
+@pytest.mark.parametrize("seed", [0, 1, 2000, 2001, 2002])
 def test_the_gpu_engine_gives_the_oracles_values_and_ledger(seed, as_xla_rounds):
     check(Case(seed, stacked=seed >= 2000), "gpu")

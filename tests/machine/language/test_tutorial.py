@@ -59,11 +59,20 @@ def components(tutorial, array):
     assert tutorial.same_regions(tutorial.components(array.load(PIXELS)).read(), PIXELS)
 
 
-@pytest.mark.parametrize(
-    "check", [life, jacobi, poisson, heat, find_shift, ising, cannon, components]
-)
+PROGRAMS = [life, jacobi, poisson, heat, find_shift, ising, cannon, components]
+
+
+@pytest.mark.parametrize("check", PROGRAMS)
 def test_program_is_right_on_both_engines(tutorial, check):
     fast, bits = dap.Array(engine="fast"), dap.Array(engine="bits")
     check(tutorial, fast)
     check(tutorial, bits)
     assert fast.ledger.cycles == bits.ledger.cycles == bits.executed_cycles
+
+
+@pytest.mark.parametrize("check", PROGRAMS)
+def test_program_is_right_on_the_gpu_engine(tutorial, check):
+    fast, gpu = dap.Array(engine="fast"), dap.Array(engine="gpu")
+    check(tutorial, fast)
+    check(tutorial, gpu)
+    assert gpu.ledger.entries == fast.ledger.entries

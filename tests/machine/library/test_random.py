@@ -26,7 +26,7 @@ def draw(program, *args, shape=(256, 256), array=None):
     return (array or dap.Array()).run(program, shape, *args).read()
 
 
-@pytest.mark.parametrize("engine", ["fast", "bits"])
+@pytest.mark.parametrize("engine", ["fast", "bits", "gpu"])
 def test_published_known_answers(engine):
     array = dap.Array(engine=engine)
     a, b, c, d = (array.load(words) for words in KNOWN.T[:4])
