@@ -1,4 +1,5 @@
 from . import display as display
+from .analysis.comparison import Comparison as Comparison
 from .array import Array as Array
 from .array import Lazy as Lazy
 from .dtypes import DType as DType

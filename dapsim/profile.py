@@ -279,7 +279,7 @@ def _excerpts(places: Iterable[tuple[str, int]]) -> Sources:
     wanted: dict[str, set[int]] = {}
     for file, line in places:
         text = linecache.getlines(file)
-        near = [_opening(text, line), *range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1)]
+        near = [opening(text, line), *range(line - CONTEXT_LINES, line + CONTEXT_LINES + 1)]
         wanted.setdefault(file, set()).update(n for n in near if 0 < n <= len(text))
     return {
         file: {n: linecache.getline(file, n).rstrip() for n in sorted(lines)}
@@ -287,7 +287,7 @@ def _excerpts(places: Iterable[tuple[str, int]]) -> Sources:
     }
 
 
-def _opening(text: Sequence[str], line: int) -> int:
+def opening(text: Sequence[str], line: int) -> int:
     """The line of the `def` that holds `line`, going by indentation; or else `line` itself."""
     depth = math.inf
     for number, content in reversed(list(enumerate(text[:line], 1))):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from dapsim import display
 from dapsim.algorithms.result import AGREEMENT, Result
+from dapsim.analysis.comparison import Comparison
 from dapsim.profile import Profile
 from dapsim.scenarios.figures.sections import Body
 from dapsim.scenarios.film import Frame, Recording, total_ledger
@@ -79,6 +80,7 @@ def report_page(
     body: Body | None = None,
     profile: Profile | None = None,
     timeline: Timeline | None = None,
+    comparison: Comparison | None = None,
 ) -> str:
     """The page for some runs, tables and PNG figures.
 
@@ -88,6 +90,7 @@ def report_page(
     voxels their proportions, and any attenuation map to show over them.
 
     It shows `profile`, or else each run's. Without a `timeline`, that work runs job after job.
+    A `comparison` is shown with the profiles of its two runs.
     """
     shown = list((runs or {}).items())[:MAX_RUNS]
     profiles = (
@@ -99,6 +102,8 @@ def report_page(
     if timeline is None and len(machines) == 1:
         jobs = [Job.of(each.ledger, label) for label, each in profiles.items()]
         timeline = simulate(jobs, *machines, buffers=1)
+    if comparison:
+        profiles |= {"A": comparison.a, "B": comparison.b}
     results = [whole] if whole else [run.result for _, run in shown]
     if whole and whole.image.ndim == 3:
         body = body or Body(whole.image)
@@ -122,6 +127,7 @@ def report_page(
         hidden_runs=len(runs or {}) - len(shown),
         profiles=profiles,
         timeline=timeline,
+        comparison=comparison,
     )
     return display.readable(page)
 

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dapsim.analysis.comparison import Comparison
 from dapsim.profile import Profile
 from dapsim.scenarios.figures import pictures
 from dapsim.scenarios.figures.sections import Body
@@ -48,6 +49,7 @@ def pages(folder):
         f"{count} columns": [{f"cycles_per_iteration_{k}": 10**9 for k in range(count)}]
         for count in (2, 3, 4, 6, 9, 10, 20)
     }
+    half = replace(run.result.ledger, postings=run.result.ledger.postings[::2])
     return {
         "slice": report_page(TITLE, {TITLE: run}, description=PATH, settings={"file": PATH}),
         "volume": report_page(
@@ -55,6 +57,7 @@ def pages(folder):
         ),
         "sweep": report_page("Sweep", figures=figures, tables=tables | {"a": [{"error": PATH}]}),
         "profile": report_page("Profile", profile=Profile(run.result.ledger)),
+        "comparison": report_page("Two", comparison=Comparison(run.result.ledger, half)),
         "faulty": '<p style="width: 2000px; font-size: 4px">small',
     }
 
@@ -87,7 +90,7 @@ def seen(tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", WIDTHS)
-@pytest.mark.parametrize("name", ["slice", "volume", "sweep", "profile"])
+@pytest.mark.parametrize("name", ["slice", "volume", "sweep", "profile", "comparison"])
 def test_a_page_is_legible_and_needs_no_sideways_scroll(seen, name, width):
     page = seen[f"{name} {width}"]
     assert page["width"] == width
