@@ -99,7 +99,7 @@ def scatter(primary: Floats, geometry: Geometry) -> Floats:
 
 
 def _centers(count: int) -> Floats:
-    return np.arange(count) - (count - 1) / 2
+    return np.arange(count, dtype=np.float64) - (count - 1) / 2
 
 
 def _means(image: NDArray[np.generic], side: int) -> Floats:

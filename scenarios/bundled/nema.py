@@ -7,7 +7,7 @@ over its true value, in the second.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +18,7 @@ import dapsim as dap
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import Method, Subsets
-from dapsim.algorithms.problem import Blur, Floats, Geometry, Image, ParallelBeam
+from dapsim.algorithms.problem import Blur, Geometry, Image, ParallelBeam, Problem
 from dapsim.algorithms.solve import Step
 from dapsim.scenarios.bundled import _nema_scan as scan
 from dapsim.scenarios.bundled._nema_scan import DIAMETERS
@@ -70,7 +70,7 @@ def run(settings: Settings) -> Outcome:
     curves = {name: [row for row in rows if row["method"] == name] for name in (SLICES, OSEM, GEM)}
     by_distance = sorted(range(len(rows)), key=lambda k: -abs(rows[k]["noise"] - settings.noise))
     shown = {trials[k].method: k for k in by_distance}  # the nearest of each is last
-    images = {"phantom": body.activity} | {
+    images: dict[str, Image] = {"phantom": body.activity} | {
         f"{name}, noise {rows[shown[name]]['noise']:.0%}": trials[shown[name]].noisy / unit
         for name in curves
     }
@@ -107,7 +107,10 @@ def simulate(settings: Settings) -> tuple[scan.Body, float, Volume, Volume]:
     return body, unit, noisy, clean
 
 
-def _weighted(settings: Settings, default: Method) -> Iterator[Method]:
+def _penalized(settings: Settings, problems: Sequence[Problem]) -> Iterator[Method]:
+    """From the smoothest to the sharpest. Only their optima matter, so any schedule will do."""
+    given = settings.model_dump(include={"penalty", "weight", "iterations", "precision", "seed"})
+    default = with_defaults(Method(**given), problems)
     if not default.weight:
         raise dap.InputError("this experiment varies a penalty's weight: name a penalty")
     for factor in sorted(settings.factors, reverse=True):
@@ -122,8 +125,7 @@ def _slice_by_slice(settings: Settings, body: scan.Body, *scans: Volume) -> Iter
         Volume(v.camera, v.counts[:, part], body.attenuation[part], v.background[:, part])
         for v in scans
     ]
-    default = with_defaults(settings.method(penalty=settings.penalty, subsets=1), slabs[0])
-    for method in _weighted(settings, default):
+    for method in _penalized(settings, slabs[0]):
         results = [
             reconstruct_volume(
                 slab,
@@ -157,8 +159,7 @@ def _osem(settings: Settings, array: dap.Array, *scans: Volume) -> Iterator[Tria
 
 def _gem(settings: Settings, array: dap.Array, *scans: Volume) -> Iterator[Trial]:
     problems = [volume.problem() for volume in scans]
-    default = with_defaults(settings.method(penalty=settings.penalty, subsets=1), problems[:1])
-    for method in _weighted(settings, default):
+    for method in _penalized(settings, problems[:1]):
         noisy = settings.solve(problems[0], method)
         clean = reconstruct(problems[1], method, array=array, solver=settings.solver).image
         yield Trial(GEM, method.weight, noisy.result.iterations, noisy.result.image, clean, noisy)
@@ -200,7 +201,7 @@ def _curves(settings: Settings, curves: dict[str, list[Row]]) -> Figure:
     return figure
 
 
-def _views(images: dict[str, Floats], middle: int, contrast: float) -> Figure:
+def _views(images: dict[str, Image], middle: int, contrast: float) -> Figure:
     from dapsim.scenarios.figures import pictures
 
     figure, axes = pictures.figure(2, len(images), size=(11, 4), height_ratios=(3, 1))
