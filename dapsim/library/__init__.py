@@ -5,6 +5,7 @@ import dapsim.language.reductions
 import dapsim.library.elementary
 import dapsim.library.matrices
 import dapsim.library.power
+import dapsim.library.random
 import dapsim.library.scans
 import dapsim.library.statistics
 import dapsim.library.vectors
