@@ -70,8 +70,8 @@ def _spectrum(scans: Sequence[Scan], shifts: Sequence[Shift], dispersion: float)
         kernel = system.kernel if isinstance(system, Convolution) else np.eye(1)
         spectrum = _of_image(kernel, body, shifts)
     # A fault's ring or streak is noise too, but little of a strong one can be smoothed away.
-    faults = sum(np.sum(scan.faults**2) for scan in scans)
-    artifacts = min(faults / variance, 1) if variance else 0
+    faults = sum(min(np.sum(s.faults**2), dispersion * s.variance.sum()) for s in scans)
+    artifacts = faults / variance if variance else 0
     return spectrum._replace(noise=spectrum.noise * (1 + artifacts))
 
 

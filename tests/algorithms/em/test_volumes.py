@@ -187,4 +187,4 @@ def test_the_default_weight_ignores_a_spoiled_slice(chest, trouble):
         with_defaults(Method(), [problem]).weight
         for problem in (chest, Problem(chest.system, counts, efficiency=efficiency))
     )
-    assert 0.6 < spoiled / clean < 2.5
+    assert 0.75 < spoiled / clean < 1.3
