@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import dapsim.library  # noqa: F401 - it completes the methods of planes
 from dapsim import costs, dtypes
+from dapsim.analysis.events import Events
 from dapsim.count import CountEngine
 from dapsim.dtypes import DType, DTypeSpec, RouteType
 from dapsim.engine import Engine, Runner
@@ -56,6 +57,7 @@ class _Label(NamedTuple):
     bits: int
     held: Type  # as the engine holds it: a long vector is folded
     transfer_cycles: int
+    transfer_events: Events
 
 
 class _Lease(ref["Stored"]):
@@ -287,7 +289,9 @@ class Array:
     def _label(self, name: str, type: Type) -> _Label:
         held = folded(type)
         cycles = costs.transfer_cycles(held, self.machine, self.mapping)
-        return _Label(name, form(Plane, type), costs.footprint(held, self.machine), held, cycles)
+        events = costs.transfer_events(held, self.machine, self.mapping)
+        bits = costs.footprint(held, self.machine)
+        return _Label(name, form(Plane, type), bits, held, cycles, events)
 
     def _in_use(self) -> int:
         """The bits of each PE's memory that planes hold now."""
@@ -340,7 +344,8 @@ class Array:
             cycles = times * label.transfer_cycles
             slots = label.bits // type.dtype.bits * self.machine.rows * self.machine.cols
             occupied = cycles * math.prod(type.shape) / slots
-            entries.append(Entry(account, cycles, occupied, occupied))
+            events = label.transfer_events.times(times)
+            entries.append(Entry(account, cycles, occupied, occupied, events))
         return Ledger(self.machine, tuple(entries), self._peak, moved["load"], moved["read"])
 
 

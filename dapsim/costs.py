@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dapsim.analysis.events import NO_EVENTS, Events, events_of
 from dapsim.ir import ELEMENTWISE, Graph, Op, Type
 from dapsim.machine import Machine, Mapping
 from dapsim.micro import memory
@@ -24,6 +25,7 @@ class Charge:
     occupancy: float  # the share of PE slots that hold an element rather than padding
     per_trip: bool = False
     overridden: str | None = None  # the machine file's entry that set these cycles
+    events: Events = NO_EVENTS  # those of the microcode, even where the cycles are overridden
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ def transfer_cycles(type: Type, machine: Machine, mapping: Mapping) -> int:
     return transferring(Layout.of(type, machine, mapping), loading=True).cycles
 
 
+def transfer_events(type: Type, machine: Machine, mapping: Mapping) -> Events:
+    """The events of that move, which are also the same either way."""
+    return events_of(transferring(Layout.of(type, machine, mapping), loading=True))
+
+
 def price(graph: Graph, machine: Machine, mapping: Mapping) -> Price:
     program = lower(graph, machine, mapping)
     holders = memory.at_peak(program.buffers)
@@ -60,4 +67,5 @@ def _charge(step: Step, machine: Machine) -> Charge:
     for override in machine.overrides:
         if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
             cycles, source = override.cycles * step.layout.words, str(override)
-    return Charge(op, step.kind, cycles, step.layout.occupancy, step.per_trip, source)
+    events = events_of(step.routine).times(step.depth)
+    return Charge(op, step.kind, cycles, step.layout.occupancy, step.per_trip, source, events)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, reduce
 from typing import NamedTuple, TypeVar
 
 from dapsim import display
+from dapsim.analysis.events import NO_EVENTS, Events
 from dapsim.costs import Kind, Price, footprint, price
 from dapsim.ir import Block, Graph, Op, Type
 from dapsim.machine import Machine, load_machine, presets
@@ -33,6 +34,7 @@ class Entry(NamedTuple):
     cycles: int
     occupied: float  # cycles times the share of PEs that held an element rather than padding
     useful: float  # the same, less the PEs that a mask had switched off
+    events: Events = NO_EVENTS
 
 
 class Demand(NamedTuple):
@@ -70,6 +72,7 @@ class Ledger:
     memory: Peak = field(default_factory=Peak)
     bytes_loaded: int = 0
     bytes_read: int = 0
+    has_events: bool = True  # false if it was stored without them
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:
@@ -84,6 +87,33 @@ class Ledger:
     def seconds(self) -> float:
         """The time on the real machine."""
         return self.cycles / self.machine.clock_hz
+
+    @property
+    def events(self) -> Events | None:
+        """The store accesses, link steps and highway uses, if they are known."""
+        each = (entry.events for entry in self.postings)
+        return reduce(Events.plus, each, NO_EVENTS) if self.has_events else None
+
+    @property
+    def joules_by_price(self) -> dict[str, float]:
+        """The whole array's energy under each price that the machine gives."""
+        if (events := self.events) is None:
+            return {}
+        machine = self.machine
+        counts = zip(asdict(machine.energy).items(), (self.cycles, *events), strict=True)
+        pes = machine.rows * machine.cols
+        return {name: price * count * pes for (name, price), count in counts if price is not None}
+
+    @property
+    def joules(self) -> float | None:
+        """The energy, or None if the machine gives no prices."""
+        return sum(parts.values()) if (parts := self.joules_by_price) else None
+
+    @property
+    def event_figures(self) -> dict[str, float]:
+        """The events and the energy by name, as far as they are known."""
+        figures = {**(events._asdict() if (events := self.events) else {}), "joules": self.joules}
+        return {name: figure for name, figure in figures.items() if figure is not None}
 
     @property
     def fits(self) -> bool:
@@ -116,7 +146,7 @@ class Ledger:
         return self._combined(other, _merged(self.postings + other.postings), 1)
 
     def __sub__(self, earlier: Ledger) -> Ledger:
-        refunds = [Entry(a, -c, -o, -u) for a, c, o, u in earlier.postings]
+        refunds = [Entry(a, -c, -o, -u, e.times(-1)) for a, c, o, u, e in earlier.postings]
         return self._combined(earlier, (*self.postings, *refunds), -1)
 
     def _combined(self, other: Ledger, postings: tuple[Entry, ...], sign: int) -> Ledger:
@@ -126,6 +156,7 @@ class Ledger:
             memory=max(self.memory, other.memory),
             bytes_loaded=self.bytes_loaded + sign * other.bytes_loaded,
             bytes_read=self.bytes_read + sign * other.bytes_read,
+            has_events=self.has_events and other.has_events,
         )
 
     def __str__(self) -> str:
@@ -147,11 +178,15 @@ class Ledger:
 
 
 def _merged(postings: Iterable[Entry]) -> tuple[Entry, ...]:
-    totals: dict[Account, tuple[int, float, float]] = {}
-    for account, cycles, occupied, useful in postings:
-        old = totals.get(account, (0, 0, 0))
-        totals[account] = old[0] + cycles, old[1] + occupied, old[2] + useful
-    return tuple(Entry(account, *total) for account, total in totals.items() if total[0])
+    totals: dict[Account, Entry] = {}
+    for entry in postings:
+        if old := totals.get(entry.account):
+            account, cycles, occupied, useful, events = entry
+            entry = Entry(
+                account, old[1] + cycles, old[2] + occupied, old[3] + useful, old[4].plus(events)
+            )
+        totals[entry.account] = entry
+    return tuple(entry for entry in totals.values() if entry.cycles)
 
 
 class _Runs(NamedTuple):
@@ -180,16 +215,18 @@ class Bill:
                     count(op.body, trips[op])
 
         count(graph, _Runs(None, 1))
-        self._rows: dict[tuple[Account, Op | None, Op | None], tuple[int, float]] = {}
+        self._rows: dict[tuple[Account, Op | None, Op | None], tuple[int, float, Events]] = {}
         for charge in price.charges:
             op = charge.op
             file, line, section = op.place
             operation = f"{(op.args or op.results)[0].type.dtype}.{op.name}"
             account = Account(section, charge.kind, file, line, operation, charge.overridden)
             loop, times = (trips if charge.per_trip else self._runs)[op]
-            cycles, occupied = self._rows.get(key := (account, loop, op.activity), (0, 0.0))
+            key = account, loop, op.activity
+            cycles, occupied, events = self._rows.get(key, (0, 0.0, NO_EVENTS))
             spent = charge.cycles * times
-            self._rows[key] = cycles + spent, occupied + spent * charge.occupancy
+            events = events.plus(charge.events.times(times))
+            self._rows[key] = cycles + spent, occupied + spent * charge.occupancy, events
 
     def entries(self, calls: int, tallies: Sequence[int]) -> tuple[Entry, ...]:
         tally: dict[Op | None, int] = {None: calls}
@@ -207,6 +244,7 @@ class Bill:
                 cycles * tally[loop],
                 used := occupied * tally[loop],
                 used * active_share(mask),
+                events.times(tally[loop]),
             )
-            for (account, loop, mask), (cycles, occupied) in self._rows.items()
+            for (account, loop, mask), (cycles, occupied, events) in self._rows.items()
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -44,6 +44,24 @@ class Override:
 
 
 @dataclass(frozen=True)
+class EnergyPrices:
+    """The joules that each PE spends on one of each. What is not priced is left out of the sum."""
+
+    cycle: float | None = None
+    store_access: float | None = None
+    link_step: float | None = None
+    highway_use: float | None = None
+
+    def __post_init__(self) -> None:
+        for key, price in asdict(self).items():
+            if price is not None and not (_is_number(price) and 0 <= price < math.inf):
+                raise InputError(f"energy.{key} is {price!r}: give joules per PE, such as 2e-12")
+
+
+UNPRICED = EnergyPrices()
+
+
+@dataclass(frozen=True)
 class Machine:
     """A grid of one-bit PEs. Vary one with `dataclasses.replace`, which checks the new values."""
 
@@ -58,6 +76,7 @@ class Machine:
     fast_io_bytes_per_second: float = 50e6
     fast_io_steal: float = 0.035  # the share of the array's cycles that fast I/O takes
     overrides: tuple[Override, ...] = ()
+    energy: EnergyPrices = UNPRICED
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -122,9 +141,22 @@ def load_machine(source: str | Path | Machine) -> Machine:
         if isinstance(edges := settings.get("edges"), str | list):
             settings["edges"] = (edges, edges) if isinstance(edges, str) else tuple(edges)
         settings["overrides"] = _overrides(settings.get("overrides", []))
+        settings["energy"] = _energy(settings.get("energy", {}))
         return Machine(**settings)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _energy(table: Any) -> EnergyPrices:
+    keys = tuple(field.name for field in fields(EnergyPrices))
+    if not isinstance(table, dict) or table.keys() & {field.name for field in fields(Machine)}:
+        raise InputError(
+            f"energy is an [energy] table of {', '.join(keys)}, "
+            "and comes after the machine's other keys"
+        )
+    for key in table:
+        _check_choice("energy price", key, keys)
+    return EnergyPrices(**table)
 
 
 def _overrides(tables: Any) -> tuple[Override, ...]:

@@ -6,15 +6,17 @@ import linecache
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 from dapsim import display
+from dapsim.analysis.events import Events
 from dapsim.costs import Kind
 from dapsim.errors import InputError
 from dapsim.ledger import Account, Entry, Ledger, Peak
-from dapsim.machine import Machine
+from dapsim.machine import EnergyPrices, Machine
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,6 +120,11 @@ class Profile:
                 f"PEs: {total.useful:.1%} useful, {total.occupied - total.useful:.1%} masked off, "
                 f"{max(1 - total.occupied, 0):.1%} on padding"
             )
+        if events := ledger.events:
+            lines.append("{:,} store accesses, {:,} link steps, {:,} highway uses".format(*events))
+        if parts := ledger.joules_by_price:
+            each = (f"{name.replace('_', ' ')} {joules:.3g}" for name, joules in parts.items())
+            lines.append(f"energy: {ledger.joules:.4g} J ({', '.join(each)})")
         overridden = ledger.by(lambda account: account.overridden)
         lines += [f"overridden: {entry}" for entry in overridden if entry]
         return lines
@@ -133,7 +140,20 @@ class Profile:
             "useful_share": self.total.useful,
             "memory_bits_per_pe": ledger.memory.bits,
             "fits_in_memory": ledger.fits,
+            **ledger.event_figures,
         }
+
+    def event_table(self, top: int = 10) -> list[dict[str, Any]]:
+        """The events and energy of the `top` sections by cycles, and of the rest as one."""
+        ledger, rows = self.ledger, []
+        shown = [name for name, _ in _shortened([*self.sections.items()], top)]
+        entries: dict[str, list[Entry]] = {name: [] for name in shown}
+        for entry in ledger.entries:
+            entries.get(entry.account.section, entries[shown[-1]]).append(entry)
+        for name, members in entries.items():
+            figures = Ledger(ledger.machine, tuple(members)).event_figures
+            rows.append({k.replace("_", " "): n for k, n in figures.items()} | {"section": name})
+        return rows if ledger.has_events else []
 
     def tables(self, top: int = 10) -> dict[str, list[dict[str, Any]]]:
         """The `top` rows of each table, and one more that sums the rest."""
@@ -168,7 +188,9 @@ class Profile:
         return [*holders[:top], (f"{len(rest)} others", sum(bits for _, bits in rest))]
 
     def text(self, top: int = 10) -> str:
-        tables = map(display.table_text, self.tables(top).values())
+        tables = map(
+            display.table_text, filter(None, [*self.tables(top).values(), self.event_table(top)])
+        )
         return "\n\n".join(["\n".join(self.headlines), *tables])
 
     def __str__(self) -> str:
@@ -231,7 +253,10 @@ class Profile:
                 {"file": file, "line": line, "source": self.source(file, line), **group._asdict()}
                 for (file, line), group in self.lines.items()
             ],
-            "entries": [[*account, *figures] for account, *figures in ledger.entries],
+            "entries": [[*account, *figures] for account, *figures, _ in ledger.entries],
+            "entry_events": [[*e.events] for e in ledger.entries] if ledger.has_events else None,
+            "energy_prices": asdict(ledger.machine.energy),
+            **ledger.event_figures,
             "sources": self.sources,
         }
 
@@ -240,12 +265,18 @@ class Profile:
         try:
             if stored["format"] != FORMAT:
                 raise ValueError(f"its format is {stored['format']!r}, not {FORMAT}")
+            entries = [Entry(Account(*row[:-3]), *row[-3:]) for row in stored["entries"]]
+            if (events := stored.get("entry_events")) is not None:
+                pairs = zip(entries, events, strict=True)
+                entries = [entry._replace(events=Events(*counts)) for entry, counts in pairs]
+            prices = EnergyPrices(**stored.get("energy_prices", {}))
             ledger = Ledger(
-                Machine(**stored["machine"]),
-                tuple(Entry(Account(*row[:-3]), *row[-3:]) for row in stored["entries"]),
+                Machine(**stored["machine"], energy=prices),
+                tuple(entries),
                 Peak(stored["memory_bits_per_pe"], tuple(stored["memory_holders"].items())),
                 stored["bytes_loaded"],
                 stored["bytes_read"],
+                has_events=events is not None,
             )
             sources = {
                 file: {int(line): str(text) for line, text in lines.items()}

@@ -354,6 +354,7 @@ def cost_keys(ledger: Ledger | None) -> dict[str, Any]:
         "memory_bits_per_pe": ledger.memory.bits,
         "fits_in_memory": ledger.fits,
         "overridden_costs": sorted(name for name in overridden if name),
+        **ledger.event_figures,
     }
 
 

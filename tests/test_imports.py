@@ -51,10 +51,9 @@ FLOORS = {
     ),
     # The three tools for looking inside an array come first, as they take one.
     "dapsim": (
-        "bits.stepper micro.listing micro.table analysis timeline profile array ledger "
-        "library language "
-        "gpu bits fast count engine costs micro machine routes ir dtypes display cache settings "
-        "errors"
+        "bits.stepper micro.listing micro.table analysis timeline profile array ledger library "
+        "language gpu bits fast count engine costs analysis.events micro machine routes ir dtypes "
+        "display cache settings errors"
     ),
 }
 ORDER = [

@@ -47,7 +47,14 @@ def run_point(point: Point) -> Reply:
     except Exception as error:
         return _failure(error)
     checked = {} if outcome.check_error is None else {"check_error": outcome.check_error}
-    return {"rows": plain([row | checked for row in outcome.rows]), "keys": list(outcome.keys)}
+    events = cost.event_figures if (cost := outcome.cost) else {}
+    rows = [
+        row
+        | checked
+        | {f"total_{name}": count for name, count in events.items() if name not in row}
+        for row in outcome.rows
+    ]
+    return {"rows": plain(rows), "keys": list(outcome.keys)}
 
 
 def _failure(error: BaseException) -> Reply:

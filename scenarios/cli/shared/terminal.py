@@ -52,6 +52,8 @@ def cost_rows(ledger: Ledger | None, cycles_per_iteration: float | None = None) 
         rows[f"time on {machine.name}"] += (
             f" ({duration(cycles_per_iteration / machine.clock_hz)} an iteration)"
         )
+    if ledger.joules is not None:
+        rows[f"energy on {machine.name}"] = f"{ledger.joules:.4g} J"
     if overridden := cost_keys(ledger)["overridden_costs"]:
         rows["overridden costs"] = "\n".join(overridden)
     return rows
