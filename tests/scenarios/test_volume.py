@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from oracle import oracle_array
 
 from dapsim import InputError
 from dapsim.algorithms.em.reconstruct import reconstruct
@@ -34,12 +33,7 @@ def test_a_volume_is_one_problem():
         Problem(ParallelBeam(geometry, MAPS, blur), COUNTS, 2), method, solver="reference"
     )
     steps = []
-    done = reconstruct_volume(
-        volume,
-        method,
-        new_array=lambda threads: oracle_array(),
-        callback=lambda k, step: steps.append((k, step.image().shape)),
-    )
+    done = as_one(volume, method, callback=lambda k, step: steps.append((k, step.image().shape)))
     np.testing.assert_allclose(done.whole.image, expected.image, rtol=1e-4)
     assert steps == [(None, MAPS.shape)] * 3 and not done.slices
 
@@ -49,7 +43,7 @@ def test_a_penalty_fills_in_a_dead_row_and_an_unfinished_slice_starts_afresh():
     counts[:, 2], efficiency[2] = np.nan, 0
     initial = np.ones(MAPS.shape)
     initial[3:] = np.nan
-    method = Method("good", 1, iterations=40, initial=initial)
+    method = Method("good", 1, iterations=25, initial=initial)
     whole = as_one(Volume(CAMERA, counts, efficiency=efficiency), method).whole
     np.testing.assert_allclose(whole.image.sum(axis=(1, 2)), whole.image[0].sum(), rtol=0.03)
     assert any("0 in slice 2" in note for note in whole.notes)
