@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import starmap
 from operator import attrgetter
 from typing import Any
 
@@ -148,10 +149,11 @@ class FastRunner:
         return np.array([*totals.values()], np.int64)
 
     def __call__(self, planes: Sequence[Held], scalars: Sequence[float]) -> list[Held]:
-        results = [Held(type, spares) for type, spares in self._results]
+        results = [*starmap(Held, self._results)]
         self._bind(*map(_ADDRESS, planes), *map(_ADDRESS, results))
-        for argument, number in zip(self._arguments, scalars, strict=True):
-            argument[...] = number
+        if scalars:
+            for argument, number in zip(self._arguments, scalars, strict=True):
+                argument[...] = number
         before = self._counts[self._tally_at] if self._tallied else 0
         try:
             self._run()

@@ -141,8 +141,15 @@ class _Writer:
             part = f"where_({part}, {neutral}, {tail})"
         address = self._values.address(op.result, self._values.home)
         place = f"{source.type(op.result.type.dtype, False)}, {address}"
-        source.finally_do(Level.STEP, f"{total} = fold_{name}({total}, {part})")
-        source.finally_do(Level.ROW, f"store({place}, 0, {name}_across({total}))")
+        step, whole = f"fold_{name}({total}, {part})", total
+        if name != "add" and op.result.type.dtype.kind == "float":
+            # NaNs are kept apart, so that each step waits for just one instruction of the last.
+            nans = source.variable((op, "NaN"), neutral)
+            source.finally_do(Level.STEP, f"{nans} = where_({part}, {nans}, ne_({part}, {part}))")
+            better = f"lt_({total}, {part})" if name == "max" else f"lt_({part}, {total})"
+            step, whole = f"where_({part}, {total}, {better})", f"fold_{name}({total}, {nans})"
+        source.finally_do(Level.STEP, f"{total} = {step}")
+        source.finally_do(Level.ROW, f"store({place}, 0, {name}_across({whole}))")
 
     def _reduce_rows(self, op: Op) -> None:
         source, name, width = self.source, op.attr[0], self._values.width
