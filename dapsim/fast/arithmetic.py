@@ -156,7 +156,7 @@ class Words:
         builder, bits = self.builder, self.of(uint32)
         pattern = builder.bitcast(words, bits.vector)
         odd = builder.and_(builder.lshr(pattern, bits.constant(8)), bits.constant(1))
-        raised = builder.add(builder.add(pattern, bits.constant(0x7F)), odd)
+        raised = builder.add(builder.or_(pattern, odd), bits.constant(0x7F))  # odd tips only a tie
         return builder.bitcast(builder.and_(raised, bits.constant(0xFFFFFF00)), self.vector)
 
     def fold(self, name: str, total: Register, part: Register) -> Register:

@@ -192,7 +192,7 @@ def commands():
         }
         pixels = {}
         for n in SIZES:
-            body, mu, pixels[n] = phantoms.brain(n)
+            body, mu, pixels[n], _ = phantoms.brain(n)
             arrays = {"body": body, "mu": mu, "counts": scan(n, VIEWS).counts, "chip": chip(n)}
             for name, values in arrays.items():
                 np.save(folder / f"{name}{n}.npy", values)
