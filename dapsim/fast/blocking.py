@@ -23,6 +23,7 @@ _LONGEST_CALL = 1 << 24  # in rough cycles; Ctrl-C waits for a call to end
 _MOST_LOOP_BLOCKS = 64  # as each has its own copy of the loop
 
 Cut = tuple[int, int, int]  # an axis, and the first and the stop along it
+Swap = tuple[int, int]  # two slots that trade buffers at the end of each trip
 
 
 class Call(NamedTuple):
@@ -64,7 +65,7 @@ def chain_cuts(calls: Sequence[Call], tasks: int) -> Sequence[Cut | None]:
 
 
 def loop_cuts(
-    calls: Sequence[Call], carried: Sequence[int], swaps: Sequence[tuple[int, int]], tasks: int
+    calls: Sequence[Call], carried: Sequence[int], swaps: Sequence[Swap], tasks: int
 ) -> list[Cut]:
     """Blocks of rows that can each run all the trips of a loop, if there are any.
 

@@ -119,7 +119,7 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
 
     steps: list[Kernel | Op] = []
     readers: dict[Value, dict[tuple[Kernel, Path], None]] = defaultdict(dict)
-    updates: dict[Value, int] = {}  # the step that changes a value in place
+    updates: dict[Value, Kernel] = {}  # by the value that each changes in place
     for op in reversed(ops):
         if op.name in _STATEMENTS or (op.name == "blank" and op.result in forced):
             steps.append(op)
@@ -127,31 +127,25 @@ def _stored(ops: Sequence[Op], results: tuple[Value, ...]) -> list[Kernel | Op]:
         value = op.result
         if op.name in LEAVES or not (readers[value] or value in forced):
             continue
-        contexts, turns = [*readers[value]], [*_turns(op)]
+        contexts, turns, update = [*readers[value]], [*_turns(op)], None
         if op.name == "index" and op.args[0] in updates:
-            later = steps[: updates[op.args[0]] + 1]
-            late = [(kernel, path) for kernel, path in contexts if kernel in later]
-            if late and not (
-                late == [(later[-1], ())] and same_part(op, late[0][0].outputs[0], producer)
-            ):
+            # A step reads before it writes, so an update may read the part that it replaces.
+            update = updates[op.args[0]]
+            later = steps[: steps.index(update) + 1]
+            allowed = (update, ()) if same_part(op, update.outputs[0], producer) else None
+            if any(context[0] in later and context != allowed for context in contexts):
                 forced.add(value)  # or it would keep the old stack alive past the update
         if value in forced or value not in costs or _worth_storing(value, costs[value], contexts):
             domain = {"reduce": op.args[:1], "update": op.args[1:]}.get(op.name, op.results)[0]
             kernel = _kernel_for(op, extent(domain.type), steps, contexts)
             contexts = [(kernel, ())]
             if op.name == "update":
-                updates[op.args[0]] = len(steps) - 1
+                updates[op.args[0]] = kernel
         else:
             del readers[value]
         for kernel, path in contexts:
             kernel.inline(op)
-            # A step reads before it writes, so an update may read the part that it replaces.
-            own = (
-                op.name == "index"
-                and op.args[0] in updates
-                and kernel is steps[updates[op.args[0]]]
-            )
-            for arg, turn in turns[:-1] if own else turns:
+            for arg, turn in turns[:-1] if kernel is update else turns:
                 readers[arg][kernel, path + turn] = None
     for value, places in readers.items():
         for kernel, path in places:

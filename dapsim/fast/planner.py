@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from dapsim.dtypes import int32, int64
 from dapsim.fast import blocking, fusion, layout, runner, sharing
-from dapsim.fast.blocking import Call, Cut, split
+from dapsim.fast.blocking import Call, Cut, Swap, split
 from dapsim.fast.fusion import Kernel, Step
 from dapsim.fast.kernels import Compiled, compile_kernel
 from dapsim.fast.rewriting import rewritten
@@ -23,6 +23,14 @@ _TASK = 6_000
 _LONGEST_CHAIN = 32  # kernels
 _INSTRUCTION = 10  # the runner's own work for one row of the plan
 _COUNTER = Type(int32, ())
+_KERNEL_ROWS = (runner.CALL, runner.FORK, runner.JOIN)
+
+
+class _Loop(NamedTuple):
+    op: Op
+    counter: int  # a slot
+    first: int  # the counter's first value
+    limit: int  # a slot
 
 
 class Plan:
@@ -225,51 +233,42 @@ class Plan:
         return self._home[total]
 
     def _trips(self, op: Op, slots: list[int], first: int, limit: int) -> None:
-        body = op.body
-        assert body
-        counter, carried = self._new(layout.size(_COUNTER)), body.params[1:]
-        self._home.update(zip(body.params, [counter, *slots], strict=True))
+        assert op.body
+        loop = _Loop(op, self._new(layout.size(_COUNTER)), first, limit)
+        self._home.update(zip(op.body.params, [loop.counter, *slots], strict=True))
         outer, self._carried = self._carried, self._carried | set(slots)
-        start, earlier_calls, swaps = len(self.code), len(self._calls), []
-        with self._loop(op, counter, first, limit, tallied=True):
-            inside = len(self.code)
-            owned = self._block(body, set(carried))
-            ends = []
-            for value in body.results:
-                kept = value in owned
-                ends.append(
-                    self._home[value] if kept else self._copy(value, self._take(value.type))
-                )
-                owned.discard(value)
-            spare = set(ends)
-            instructions = {row[0] for row in self.code[inside:]}
-            for number, slot in enumerate(slots):  # a trip finds its values by trading buffers
-                if (end := ends[number]) != slot:
-                    swaps.append((slot, end))
-                    self._emit(runner.SWAP, slot, end)
-                    self._swapped |= {slot, end}
-                    ends = [{slot: end, end: slot}.get(other, other) for other in ends]
-            leave = self._emit(runner.LEAVE, ends[-1]) if op.attr else [0] * runner.WIDTH
-        leave[2] = len(self.code)
-        if not op.attr and instructions <= {runner.CALL, runner.FORK, runner.JOIN}:
+        start, earlier_calls = len(self.code), len(self._calls)
+        with self._counting(loop):
+            inside, ends = len(self.code), self._trip(op.body)
+            only_kernels = all(row[0] in _KERNEL_ROWS for row in self.code[inside:])
+            spare, swaps = sorted(set(ends)), _trades(slots, ends)
+            for pair in swaps:
+                self._emit(runner.SWAP, *pair)
+                self._swapped.update(pair)
+            if op.attr:
+                self._emit(runner.LEAVE, ends[-1], len(self.code) + 2)  # past the NEXT
+        if only_kernels and not op.attr:
             calls, work = self._calls[earlier_calls:], self._work(op)
             tasks = self._tasks(work) if work >= _WORTH_THREADS else 1
             if cuts := blocking.loop_cuts(calls, slots, swaps, tasks):
                 del self.code[start:]
-                self._in_blocks(
-                    partial(self._loop, op, first=first, limit=limit),
-                    counter,
-                    calls,
-                    swaps,
-                    cuts,
-                    tasks,
-                )
-        self._release(sorted(spare))
+                self._in_blocks(loop, calls, swaps, cuts, tasks)
+        self._release(spare)
         self._carried = outer
 
+    def _trip(self, body: Block) -> list[int]:
+        """Emit a loop's body. Gives a slot of its own for each result."""
+        owned, ends = self._block(body, set(body.params[1:])), []
+        for value in body.results:
+            kept = value in owned
+            ends.append(self._home[value] if kept else self._copy(value, self._take(value.type)))
+            owned.discard(value)
+        return ends
+
     @contextmanager
-    def _loop(self, op: Op, counter: int, first: int, limit: int, tallied: bool) -> Iterator[None]:
+    def _counting(self, loop: _Loop, tallied: bool = True) -> Iterator[None]:
         """Emit the rows before and after a loop's body."""
+        op, counter, first, limit = loop
         self._emit(runner.START, counter, first)
         bits = op.args[0].type.dtype.bits
         top, test = len(self.code), self._emit(runner.TEST, counter, limit, 0, bits)
@@ -280,17 +279,11 @@ class Plan:
         test[3] = len(self.code)
 
     def _in_blocks(
-        self,
-        loop: Callable[..., AbstractContextManager[None]],
-        counter: int,
-        calls: list[Call],
-        swaps: list[tuple[int, int]],
-        cuts: list[Cut],
-        tasks: int,
+        self, loop: _Loop, calls: list[Call], swaps: list[Swap], cuts: list[Cut], tasks: int
     ) -> None:
         """A copy of a loop for each block of rows, with its own counter and its own trades."""
         traded = sorted({slot for pair in swaps for slot in pair})
-        private = {counter}.union(*(call.written for call in calls if not call.kernel.free))
+        private = {loop.counter}.union(*(call.written for call in calls if not call.kernel.free))
         own: dict[int, int] = {}
 
         def block(cut: Cut) -> None:
@@ -299,7 +292,7 @@ class Plan:
                 own[slot] = self._new(0)
                 self._emit(runner.BIND, own[slot], slot)
             renamed = [Call(k, {v: own.get(s, s) for v, s in slots.items()}) for k, slots in calls]
-            with loop(own[counter], tallied=cut == cuts[0]):
+            with self._counting(loop._replace(counter=own[loop.counter]), cut == cuts[0]):
                 self._call(renamed, [self._table(call) for call in renamed], cut)
                 for pair in swaps:
                     self._emit(runner.SWAP, *(own[slot] for slot in pair))
@@ -390,6 +383,16 @@ class Plan:
         for slot in slots:
             if slot not in self._carried:
                 self._free[self.sizes[slot]].append(slot)
+
+
+def _trades(slots: list[int], ends: list[int]) -> list[Swap]:
+    """The swaps that leave a trip's results where the next one looks. `ends` follows them."""
+    swaps = []
+    for number, slot in enumerate(slots):
+        if (end := ends[number]) != slot:
+            swaps.append((slot, end))
+            ends[:] = [{slot: end, end: slot}.get(other, other) for other in ends]
+    return swaps
 
 
 def _partial_sums(trips: int, work: int, sums: Iterable[Value]) -> int:
