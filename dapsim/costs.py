@@ -11,8 +11,10 @@ from dapsim.micro import memory
 from dapsim.micro.layout import Layout
 from dapsim.micro.lowering import lower
 from dapsim.micro.movement.highways import transferring
+from dapsim.micro.pe.packing import packed
 from dapsim.micro.program import Kind as Kind
 from dapsim.micro.program import Step
+from dapsim.micro.words import IN_PLACE, Input, word_routine
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,18 @@ def _charge(step: Step, machine: Machine) -> Charge:
     op, cycles, source = step.op, step.cycles, None
     for override in machine.overrides:
         if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
-            cycles, source = override.cycles * step.layout.words, str(override)
+            overridden = override.cycles * step.layout.words
+            if overridden <= cycles or not _is_special(step, machine):
+                cycles, source = overridden, str(override)
     events = events_of(step.routine).times(step.depth)
     return Charge(op, step.kind, cycles, step.layout.occupancy, step.per_trip, source, events)
+
+
+def _is_special(step: Step, machine: Machine) -> bool:
+    """Whether what is known of the operands, such as a constant, makes a step's code shorter."""
+    op = step.op
+    shared = IN_PLACE.get(op.name, ())[:1]  # working in place is no special case
+    inputs = tuple(Input(v.type.dtype, overwritten=k in shared) for k, v in enumerate(op.args))
+    dtype, places = op.result.type.dtype, op.attr if op.name in ("shl", "shr") else None
+    routine = word_routine(op.name, dtype, inputs, machine.rounding, places, machine.pe)
+    return step.cycles < packed(routine, machine.alu_bits).cycles * step.layout.words

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from dapsim import dtypes
 from dapsim.errors import InputError
@@ -17,6 +17,8 @@ Mapping = Literal["crinkle", "sheet"]
 Rounding = Literal["nearest", "chop"]
 
 MAX_SIDE = 4096
+MAX_ALU_BITS = 8
+MAX_SHIFT_REGISTER = 64
 
 _PRESETS = Path(__file__).with_name("presets")
 
@@ -43,6 +45,13 @@ class Override:
         return f"{self.operation} at {self.cycles:,} cycles ({self.source})"
 
 
+class PE(NamedTuple):
+    """The parts of a machine that decide how its arithmetic is done."""
+
+    alu_bits: int = 1
+    shift_register: int = 0
+
+
 @dataclass(frozen=True)
 class EnergyPrices:
     """The joules that each PE spends on one of each. What is not priced is left out of the sum."""
@@ -63,7 +72,7 @@ UNPRICED = EnergyPrices()
 
 @dataclass(frozen=True)
 class Machine:
-    """A grid of one-bit PEs. Vary one with `dataclasses.replace`, which checks the new values."""
+    """A grid of PEs. Vary one with `dataclasses.replace`, which checks the new values."""
 
     name: str
     rows: int = 32
@@ -77,6 +86,9 @@ class Machine:
     fast_io_steal: float = 0.035  # the share of the array's cycles that fast I/O takes
     overrides: tuple[Override, ...] = ()
     energy: EnergyPrices = UNPRICED
+    alu_bits: int = 1
+    neighbors: int = 4
+    shift_register: int = 0  # its length in bits, or 0 for none
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -98,15 +110,24 @@ class Machine:
         for edge in self.edges:
             _check_choice("edge", edge, get_args(Edge))
         _check_choice("rounding", self.rounding, get_args(Rounding))
+        for key, choices in (("alu_bits", (1, 2, 4, MAX_ALU_BITS)), ("neighbors", (4, 8))):
+            if type(value := getattr(self, key)) is not int or value not in choices:
+                listed = ", ".join(map(str, choices[:-1]))
+                raise InputError(f"{key} is {value!r}: give {listed} or {choices[-1]}")
+        _check_count("shift_register", self.shift_register, MAX_SHIFT_REGISTER, least=0)
+
+    @property
+    def pe(self) -> PE:
+        return PE(self.alu_bits, self.shift_register)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _check_count(key: str, value: Any, limit: int) -> None:
-    if type(value) is not int or not 1 <= value <= limit:
-        raise InputError(f"{key} is {value!r}: give a whole number from 1 to {limit:,}")
+def _check_count(key: str, value: Any, limit: int, least: int = 1) -> None:
+    if type(value) is not int or not least <= value <= limit:
+        raise InputError(f"{key} is {value!r}: give a whole number from {least} to {limit:,}")
 
 
 def _check_choice(what: str, word: Any, choices: tuple[str, ...]) -> None:

@@ -49,6 +49,9 @@ class Base(BaseModel):
     description: str = ""
     machine: str = "dap510"  # a preset, or a machine file
     grid: str | None = None  # "64" or "32x64": that machine with another number of PEs
+    alu_bits: int | None = None  # these three change that machine's PEs
+    neighbors: int | None = None
+    shift_register: int | None = None
     mapping: Layout = "crinkle"
     engine: EngineName = "fast"
     threads: int | None = Field(None, ge=1)  # of the host, for the fast engine
@@ -76,8 +79,16 @@ class Base(BaseModel):
         return self.model_dump(mode="json")
 
     def load_machine(self) -> dap.Machine:
-        chosen = dap.load_machine(self.machine)
-        return chosen if self.grid is None else regrid(chosen, self.grid)
+        return self.varied(dap.load_machine(self.machine))
+
+    def varied(self, machine: dap.Machine) -> dap.Machine:
+        """A machine with the PEs and the grid that these settings ask for, if any."""
+        asked = self.model_dump(include={"alu_bits", "neighbors", "shift_register"})
+        for key, value in asked.items():
+            if value not in (None, getattr(machine, key)):
+                name = f"{machine.name} {key}={value}"
+                machine = dataclasses.replace(machine, name=name, **{key: value})
+        return machine if self.grid is None else regrid(machine, self.grid)
 
     def array(self) -> dap.Array:
         """A fresh array, with an empty ledger."""

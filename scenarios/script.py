@@ -19,7 +19,7 @@ import dapsim as dap
 from dapsim.array import Setup, on_new_array
 from dapsim.errors import InputError
 from dapsim.profile import Profile
-from dapsim.scenarios.scenario import Base, Outcome, regrid
+from dapsim.scenarios.scenario import Base, Outcome
 
 _ONE_AT_A_TIME = threading.Lock()  # a script takes over sys.argv and sys.path
 _recorders: list[Callable[[dap.Array, Setup], Setup]] = []  # that of the running script, if any
@@ -57,9 +57,7 @@ def _arrays_of(settings: Settings) -> list[dap.Array]:
     def record(array: dap.Array, setup: Setup) -> Setup:
         arrays.append(array)
         setup = setup._replace(**given)
-        if settings.grid:
-            return setup._replace(machine=regrid(dap.load_machine(setup.machine), settings.grid))
-        return setup
+        return setup._replace(machine=settings.varied(dap.load_machine(setup.machine)))
 
     with _ONE_AT_A_TIME, _recording(record), _as_main(settings.script, settings.arguments):
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from dapsim.micro.isa import Action, Call, Routine, Source
+from dapsim.micro.isa import LINKS, Action, Call, Routine, Source
 
 
 class Events(NamedTuple):
@@ -24,8 +24,7 @@ class Events(NamedTuple):
 
 NO_EVENTS = Events()
 
-_WRITES = {Action.STORE, Action.STORE_ACTIVE, Action.PUT}
-_LINKS = {Action.SHIFT, Action.ROTATE}
+_WRITES = {Action.STORE, Action.STORE_ACTIVE, Action.PUT, Action.STORE_SR}
 _HIGHWAYS = {Action.GATHER, Action.FETCH, Action.PUT, Action.READ}
 _SPREADS = {Source.EVERY_ROW, Source.EVERY_COL}
 
@@ -42,8 +41,10 @@ def events_of(routine: Routine) -> Events:
             called = called.plus(events_of(item.routine).times(item.times))
             continue
         action, source = item.action, item.x.source
-        store += (source is stored) + (action in _WRITES)
-        links += action in _LINKS
+        accesses = (source is stored) + (action in _WRITES)
+        wide = item.wide
+        store += accesses * (wide.bits if wide and (wide.x_step or wide.to_step) else 1)
+        links += action in LINKS
         highways += (source in _SPREADS) + (action in _HIGHWAYS)
     _counted[routine] = total = called.plus(Events(store, links, highways))
     return total

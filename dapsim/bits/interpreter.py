@@ -17,6 +17,7 @@ from dapsim import cache
 from dapsim.bits import planes
 from dapsim.bits.planes import LANES, and_, load, or_, or_across, shl, shr, splat, store, xor
 from dapsim.fast import arithmetic, raw, vector
+from dapsim.machine import MAX_ALU_BITS, MAX_SHIFT_REGISTER
 from dapsim.micro import isa
 from dapsim.micro.isa import Action, Source
 
@@ -26,18 +27,23 @@ Bytes = NDArray[np.uint8]
 # The control unit's calls and repeats, which overlap the array's work.
 CALL, RETURN = len(Action), len(Action) + 1
 
-# The columns of the code. NUMBERS says where an instruction's further numbers start.
-ACTION, SOURCE, FLIP, X_BASE, X_OFFSET, TO_BASE, TO_OFFSET, AXIS, NUMBERS = COLUMNS = range(9)
+# The columns of the code. NUMBERS says where an instruction's further numbers start, and WIDE
+# where the fields of its `Wide` do, or is 0.
+COLUMNS = range(10)
+ACTION, SOURCE, FLIP, X_BASE, X_OFFSET, TO_BASE, TO_OFFSET, AXIS, WIDE, NUMBERS = COLUMNS
 # The control unit's state.
-PC, LEVEL, N, L, PORT, CYCLES, ROWS, COLS, WORDS = STATE = range(9)
+PC, LEVEL, N, L, PORT, CYCLES, ROWS, COLS, WORDS, SR_HEAD = STATE = range(10)
 # One level of calls: where it came from, its rounds to go, and its base registers. The first of
 # those points at the PEs' registers, so that every input is a plane at an address.
 CALLER, ROUNDS, BASES, FRAME = 0, 1, 2, 12
 LEVELS = 16
-# The planes of the register file. Q is copied to the middle of the last five to be shifted.
-PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: 1, Source.C: 2, Source.A: 3}
-PLANE_OF |= {Source.EVERY_ROW: 4, Source.EVERY_COL: 4}
-SLIDING, REGISTER_PLANES = 7, 10
+# The planes of the register file. The lower slices of Q and C lie just below them. Q is copied
+# to SLIDING, the middle of five planes, to be shifted. The shift register is a ring from SR on.
+Q, C, A = MAX_ALU_BITS, 2 * MAX_ALU_BITS, 2 * MAX_ALU_BITS + 1
+PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: Q, Source.C: C, Source.A: A}
+PLANE_OF |= {Source.EVERY_ROW: A + 1, Source.EVERY_COL: A + 1}
+SLIDING, SR = A + 4, A + 7
+REGISTER_PLANES = SR + MAX_SHIFT_REGISTER
 
 _inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
 
@@ -56,14 +62,19 @@ def _displaced(plane: int, word: int, places: int) -> Any:
 
 
 @_inline
-def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> None:
-    """An instruction that stays inside each PE."""
-    q, c, a = zero + 8 * words, zero + 16 * words, zero + 24 * words
+def _compute(
+    action: int, x: int, flip: int, to: int, zero: int, words: int, below: int, carry_in: int
+) -> None:
+    """An instruction that stays inside each PE, in the slice that is `below` the top one."""
+    size = 8 * words
+    q, c, a = zero + size * (Q - below), zero + size * (C - below), zero + size * A
     flips = splat(flip)
     if action <= Action.LOAD_A or action == Action.STORE:
-        to = to if action == Action.STORE else q + 8 * words * action
+        into = (
+            to if action == Action.STORE else a if action == Action.LOAD_A else q + (c - q) * action
+        )
         for w in range(0, words, LANES):
-            store(to, w, xor(load(x, w), flips))
+            store(into, w, xor(load(x, w), flips))
     elif action == Action.STORE_ACTIVE:
         for w in range(0, words, LANES):
             store(to, w, _choose(load(a, w), xor(load(x, w), flips), load(to, w)))
@@ -71,7 +82,7 @@ def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> 
         addend = q if action == Action.ADD_Q else zero
         ones = splat(-1 if action == Action.ADD_ONE else 0)
         for w in range(0, words, LANES):
-            bits, carry = xor(load(x, w), flips), load(c, w)
+            bits, carry = xor(load(x, w), flips), load(carry_in, w)
             unlike = xor(bits, or_(load(addend, w), ones))
             store(q, w, xor(unlike, carry))
             store(c, w, _choose(unlike, carry, bits))
@@ -82,17 +93,57 @@ def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> 
         for w in range(0, words, LANES):
             store(q, w, or_(load(q, w), xor(load(x, w), flips)))
     else:
-        to = q if action == Action.AND_Q else a
+        into = q if action == Action.AND_Q else a
         for w in range(0, words, LANES):
-            store(to, w, and_(load(to, w), xor(load(x, w), flips)))
+            store(into, w, and_(load(into, w), xor(load(x, w), flips)))
+
+
+@_inline
+def _compute_wide(
+    action: int, x: int, to: int, zero: int, words: int, numbers: Integers, at: int
+) -> None:
+    """All the slices of one instruction. The carry ripples through them."""
+    size, below = 8 * words, numbers[at + 1]
+    carry_in = zero + size * C
+    for k in range(numbers[at]):
+        done = action
+        if action == Action.ADD_ZERO or action == Action.ADD_ONE:
+            done = Action.ADD_ZERO.value + (numbers[at + 5] >> k & 1)
+        source, target = x + k * size * numbers[at + 2], to + k * size * numbers[at + 3]
+        _compute(done, source, -(numbers[at + 4] >> k & 1), target, zero, words, below, carry_in)
+        carry_in, below = zero + size * (C - below), max(below - 1, 0)
+
+
+@_inline
+def _circulate(
+    action: int, x: int, flip: int, to: int, length: int, zero: int, state: Integers
+) -> None:
+    """One step of the shift register, whose output is `length` places from its input."""
+    words, head = state[WORDS], state[SR_HEAD]
+    size = 8 * words
+    c, a, ring = zero + size * C, zero + size * A, zero + size * SR
+    entering = ring + size * (head % MAX_SHIFT_REGISTER)
+    leaving = ring + size * ((head - length) % MAX_SHIFT_REGISTER)
+    for w in range(0, words, LANES):
+        carry, out = load(c, w), load(leaving, w)
+        if action == Action.ADD_SR:
+            bits = and_(xor(load(x, w), splat(flip)), load(a, w))
+            unlike = xor(bits, out)
+            store(entering, w, xor(unlike, carry))
+            store(c, w, _choose(unlike, carry, bits))
+        else:
+            store(to, w, out)
+            store(entering, w, carry)
+            store(c, w, splat(0))
+    state[SR_HEAD] = head + 1
 
 
 @_inline
 def _shift(
-    cyclic: bool, axis: int, direction: int, zero: int, state: Integers, lines: Integers
+    cyclic: bool, axis: int, direction: int, q: int, zero: int, state: Integers, lines: Integers
 ) -> None:
     words, last = state[WORDS], state[ROWS + axis] - 1
-    q, sliding = zero + 8 * words, zero + 8 * words * SLIDING
+    sliding = zero + 8 * words * SLIDING
     step = direction * (1 if axis else state[COLS])
     edge, joined = lines[axis, last if direction > 0 else 0], splat(-1 if cyclic else 0)
     for w in range(0, words, LANES):
@@ -116,7 +167,7 @@ def _spread(plane: int, axis: int, state: Integers, lines: Integers, r: Bytes) -
 def _gather(
     x: int, flip: int, zero: int, axis: int, state: Integers, lines: Integers, r: Bytes
 ) -> None:
-    a = zero + 24 * state[WORDS]
+    a = zero + 8 * state[WORDS] * A
     for k in range(state[COLS - axis]):
         bits = splat(0)
         for w in range(0, state[WORDS], LANES):
@@ -192,15 +243,34 @@ def execute(
         x = frames[frame + BASES + code[pc, X_BASE]] + code[pc, X_OFFSET] * size
         to = frames[frame + BASES + code[pc, TO_BASE]] + code[pc, TO_OFFSET] * size
         flip, source, axis = np.int64(code[pc, FLIP]), code[pc, SOURCE], code[pc, AXIS]
+        wide = code[pc, WIDE]
         if source == Source.NUMBER:
             flip ^= -(state[N] >> numbers[at] & 1)
         elif source >= Source.EVERY_ROW:
             _spread(x, 0 if source == Source.EVERY_ROW else 1, state, lines, r)
 
         if action <= Action.STORE_ACTIVE:
-            _compute(action, x, flip, to, zero, words)
-        elif action <= Action.ROTATE:
-            _shift(action == Action.ROTATE, axis, numbers[at], zero, state, lines)
+            if wide:
+                _compute_wide(action, x, to, zero, words, numbers, wide)
+            else:
+                _compute(action, x, flip, to, zero, words, 0, zero + size * C)
+        elif action <= Action.DIAGONAL:
+            q = zero + size * Q
+            if wide:
+                q -= size * numbers[wide + 1]
+            diagonal = action == Action.DIAGONAL
+            for k in range(1 + diagonal):
+                cyclic, direction = action == Action.ROTATE, numbers[at + k]
+                if diagonal:
+                    cyclic = numbers[at + 2 + k] != 0
+                _shift(cyclic, axis + k, direction, q, zero, state, lines)
+        elif action == Action.ADD_SR or action == Action.STORE_SR:
+            _circulate(action, x, flip, to, numbers[at], zero, state)
+        elif action == Action.CLEAR_SR:
+            for w in range(0, words, LANES):
+                store(zero + size * C, w, splat(0))
+            for w in range(0, words * MAX_SHIFT_REGISTER, LANES):
+                store(zero + size * SR, w, splat(0))
         elif action == Action.GATHER:
             _gather(x, flip, zero, axis, state, lines, r)
         elif action == Action.READ:

@@ -59,8 +59,8 @@ class Processor:
         self._entries: dict[Routine, int] = {}
         self._source: list[Instruction | Call | None] = []
         self._code = np.zeros((0, len(unit.COLUMNS)), np.int32)
-        self._numbers = np.zeros(0, np.int64)
-        self._number_count = 0
+        self._numbers = np.zeros(1, np.int64)
+        self._number_count = 1  # place 0 stands for none
 
     def _planes(self, count: int) -> NDArray[np.uint64]:
         """Zeroed planes that start on a cache line."""
@@ -172,12 +172,18 @@ class Processor:
             for (base, offset), stride in zip(item.bases, item.strides, strict=True):
                 numbers += [1 + base, offset, stride]
             return [unit.CALL, *[0] * (len(unit.COLUMNS) - 2), first]
-        action, (source, at, inverted), to, axis, more = item
+        action, (source, at, inverted), to, axis, more, wide = item
         if action is Action.SET_R:
             more = tuple(more[0] >> k & 0xFFFFFFFF for k in range(0, len(self._r), 32))
         numbers += (at.offset,) if source is Source.NUMBER else more
         x = (1 + at.base, at.offset) if source is Source.STORE else (0, unit.PLANE_OF[source])
-        return [action, source, -inverted, *x, 1 + to.base, to.offset, axis, first]
+        slices = 0
+        if wide:
+            slices = self._number_count + len(numbers)
+            numbers += wide
+            if source in (Source.Q, Source.C) and wide.x_step:
+                x = 0, x[1] - (wide.bits - 1)
+        return [action, source, -inverted, *x, 1 + to.base, to.offset, axis, slices, first]
 
 
 def _appended(array: NDArray[Any], used: int, rows: Sequence[Any]) -> NDArray[Any]:

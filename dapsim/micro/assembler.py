@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
+from dapsim.machine import PE
 from dapsim.micro.isa import (
     ONE,
     SCRATCH,
@@ -31,7 +32,8 @@ from dapsim.micro.isa import (
 class Assembler:
     """Methods write to the word that they get first. Constant bits make their code shorter."""
 
-    def __init__(self) -> None:
+    def __init__(self, pe: PE | None = None) -> None:
+        self.pe = pe or PE()
         self._code: list[Instruction | Call] = []
         self._scratch = 0
         self._callee_scratch = 0
@@ -225,11 +227,26 @@ class Assembler:
 
     def multiply(self, out: Word, a: Word, b: Word, low: int = 0) -> None:
         """The columns of a * b from `low` up. Partial products below `low` are never formed."""
+        rows = [
+            (row, factor, start, stop)
+            for row, factor in enumerate(b)
+            if factor != ZERO
+            and (start := max(row - low, 0)) < (stop := min(row + len(a) - low, len(out)))
+        ]
+        bits, length = self.pe.alu_bits, self.pe.shift_register
+        in_store = sum(3 * -((start - stop) // bits) + 3 for *_, start, stop in rows)
+        if len(a) <= length and len(b) * (len(a) + 2) + len(out) < in_store:
+            return self._multiply_in_register(out, a, b, low)
+        if bits > 1 and len(rows) > 8:
+            # Wide instructions need adjacent planes, and a zero on top takes in the carry.
+            a, total = self.own([*a, ZERO]), self.own([ZERO] * len(out))
+            for row, factor, start, stop in rows:
+                part = total[start : stop + 1]
+                self.activate(factor)
+                self.add(part, part, a[start + low - row :], masked=True)
+            return self.copy(out, total)
         total = [ZERO] * len(out)
-        for row, factor in enumerate(b):
-            start, stop = max(row - low, 0), min(row + len(a) - low, len(out))
-            if factor == ZERO or start >= stop:
-                continue
+        for row, factor, start, stop in rows:
             span = slice(start, stop + 1)
             if masked := factor != ONE:
                 self.activate(factor)
@@ -238,6 +255,16 @@ class Assembler:
             self.fill(out[stop : stop + 1], C, masked)
             total[span] = out[span]
         self.copy(out, total)
+
+    def _multiply_in_register(self, out: Word, a: Word, b: Word, low: int) -> None:
+        """The running sum goes round the shift register, and one finished bit leaves each row."""
+        self.emit(Action.CLEAR_SR)
+        for row, plane in enumerate(self.new(1) * low + out):
+            if row < len(b) and b[row] != ZERO:
+                self.activate(b[row])
+                for column, bit in enumerate(a, row):
+                    self.control(Action.ADD_SR, len(a), x=bit if column >= low else ZERO)
+            self.control(Action.STORE_SR, len(a), to=plane.at)
 
     def shift_down(self, word: Word, places: Word, sticky: bool = False) -> None:
         """word >>= places, in binary stages. With `sticky`, bit 0 collects all that falls off."""

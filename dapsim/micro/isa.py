@@ -42,6 +42,7 @@ class Action(IntEnum):
     STORE_ACTIVE = auto()  # plane = X, where A holds
     SHIFT = auto()  # Q = the Q one step along an axis, and 0 past the edge
     ROTATE = auto()  # the same, with the edges joined
+    DIAGONAL = auto()  # a step along both axes at once, on PEs with eight links
     GATHER = auto()  # R = X & A, ORed along an axis
     FETCH = auto()  # R = line L of X
     PUT = auto()  # line L of a plane = R
@@ -52,6 +53,12 @@ class Action(IntEnum):
     ADVANCE = auto()  # a base register += N // divisor % modulus * stride
     RECEIVE = auto()  # R = the host's next line
     SEND = auto()
+    CLEAR_SR = auto()  # the shift register, and C, = 0
+    ADD_SR = auto()  # C, s = (X & A) + C + the bit that leaves the shift register; s enters it
+    STORE_SR = auto()  # plane = the bit that leaves the shift register; C enters it; C = 0
+
+
+LINKS = (Action.SHIFT, Action.ROTATE, Action.DIAGONAL)
 
 
 class Address(NamedTuple):
@@ -85,12 +92,25 @@ ONE = ~ZERO
 SPREAD = (Bit(Source.EVERY_ROW), Bit(Source.EVERY_COL))  # R, repeated along each axis
 
 
+class Wide(NamedTuple):
+    """How an instruction uses the one-bit slices of a wider ALU. Each slice has its own bit of Q
+    and of C, and takes its carry from the slice below. A one-bit instruction uses the top slice."""
+
+    bits: int
+    below: int  # how far its first slice is below the top; with 0, all its bits go into that one
+    x_step: int = 0  # from one slice's X to the next: 0 if all get the same bit
+    to_step: int = 0
+    flips: int = 0  # the slices that invert X
+    ones: int = 0  # the slices that add a constant 1
+
+
 class Instruction(NamedTuple):
     action: Action
     x: Bit = ZERO
     to: Address = SCRATCH
     axis: int = 0
     numbers: tuple[int, ...] = ()
+    wide: Wide | None = None
 
 
 class Call(NamedTuple):

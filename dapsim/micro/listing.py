@@ -35,6 +35,7 @@ _SPELLINGS = {
     Action.STORE_ACTIVE: "{to} = {x} if A",
     Action.SHIFT: "Q = Q from the {side}, planar",
     Action.ROTATE: "Q = Q from the {side}, cyclic",
+    Action.DIAGONAL: "Q = Q from the {side}",
     Action.GATHER: "R = {x} & A, ORed over the {line}s",
     Action.FETCH: "R = {line} L of {x}",
     Action.PUT: "{line} L of {to} = R",
@@ -45,6 +46,9 @@ _SPELLINGS = {
     Action.ADVANCE: "b{base} += N // {0} % {1} * {2}",
     Action.RECEIVE: "R = the host's next {line}",
     Action.SEND: "the host takes R",
+    Action.CLEAR_SR: "SR, C = 0",
+    Action.ADD_SR: "C, SR = ({x} & A) + C + SR[{0}]",
+    Action.STORE_SR: "{to}, SR, C = SR[{0}], C, 0",
 }
 
 
@@ -53,14 +57,29 @@ def _relative(address: Address) -> str:
 
 
 def spell(instruction: Instruction, locate: Callable[[Address], object] = _relative) -> str:
-    action, (source, at, inverted), to, axis, numbers = instruction
+    action, (source, at, inverted), to, axis, numbers, wide = instruction
     names = _SOURCES | {Source.STORE: f"S[{locate(at)}]", Source.NUMBER: f"bit {at.offset} of N"}
     x = str(int(inverted)) if source is Source.ZERO else "~" * inverted + names[source]
     side = (("north", "south"), ("west", "east"))[axis][numbers == (1,)]
     line = ("row", "column")[axis]
-    return _SPELLINGS[action].format(
-        *numbers, x=x, to=f"S[{locate(to)}]", base=to.base, side=side, line=line
-    )
+    if action is Action.DIAGONAL:
+        edges = " and ".join("cyclic" if joined else "planar" for joined in numbers[2:])
+        side = f"{('north', 'south')[numbers[0] > 0]}{('west', 'east')[numbers[1] > 0]}, {edges}"
+    target, note = f"S[{locate(to)}]", ""
+    if wide:
+        bits, last = wide.bits, wide.bits - 1
+        note = f"  ({bits} bits)" if last else f"  (the slice {wide.below} below the top)"
+        target = f"S[{locate(to)} to {locate(to.plus(last * wide.to_step))}]"
+        if source is Source.STORE and wide.x_step:
+            x = "~" * inverted + f"S[{locate(at)} to {locate(at.plus(last * wide.x_step))}]"
+        if source is Source.ZERO:
+            x = f"0b{wide.flips:0{bits}b}"
+        elif 0 < wide.flips < 2**bits - 1:
+            x = f"({x.lstrip('~')} ^ 0b{wide.flips:0{bits}b})"
+        if wide.ones:
+            action, note = Action.ADD_ZERO, f" + 0b{wide.ones:0{bits}b}{note}"
+    text = _SPELLINGS[action].format(*numbers, x=x, to=target, base=to.base, side=side, line=line)
+    return text + note
 
 
 def _runs(starts: Sequence[int | None], zeros: str) -> Iterator[str]:

@@ -22,8 +22,10 @@ from dapsim.micro.isa import Routine
 from dapsim.micro.layout import Layout
 from dapsim.micro.memory import Buffer, View
 from dapsim.micro.movement import highways, links
+from dapsim.micro.movement.corners import corners
 from dapsim.micro.movement.reshapes import reshaping
 from dapsim.micro.movement.strides import striding
+from dapsim.micro.pe.packing import packed
 from dapsim.micro.program import Item, Kind, Loop, Microprogram, Probe, Step
 from dapsim.micro.reductions import reducing
 from dapsim.micro.sweeps import swept
@@ -149,6 +151,7 @@ class _Block:
         self.last_use.update(dict.fromkeys(block.results, len(block.ops)))
         self.tenants: dict[Buffer, Value] = {}  # of the buffers that this block may write
         self.viewed: dict[Buffer, int] = {}  # the last position at which a view reads each
+        self.corners = corners(block, lowering.layout, lowering.machine)
         self.wanted = dict(zip(block.results, carried, strict=False))
         for param, buffer in zip(block.params[1:], carried, strict=False):
             self.settle(param, buffer)
@@ -225,6 +228,7 @@ class _Block:
         per_trip: bool = False,
     ) -> None:
         shared = self.shared
+        routine = packed(routine, shared.machine.alu_bits)
         shared.scratch_bits = max(shared.scratch_bits, routine.scratch_bits)
         shared.touch(operands)
         layout, time = shared.layout(value), shared.clock
@@ -232,6 +236,8 @@ class _Block:
 
     def addressed(self, op: Op) -> View | None:
         """The result as a view of its operand, if no element need move."""
+        if op in self.corners and not self.corners[op]:
+            return self.homes[op.args[0]]  # the shift that reads it does its work too
         if (planes := _chosen_planes(op, self.shared.graph)) is not None:
             if op.name not in ("broadcast", "index"):
                 _check_length(op, op.result.type.depth, "planes")
@@ -275,7 +281,9 @@ class _Block:
                 inputs.append(Input(dtype, overwritten=self.homes[value].buffer is out.buffer))
                 stored += [] if inputs[-1].overwritten else [value]
         places = op.attr if name in ("shl", "shr") else None
-        routine = word_routine(name, op.result.type.dtype, (*inputs,), rounding, places)
+        routine = word_routine(
+            name, op.result.type.dtype, (*inputs,), rounding, places, shared.machine.pe
+        )
         routine = _each_word(routine, (*(shared.layout(value).plane for value in stored),))
         kind: Kind = "broadcast" if name == "broadcast" else "arithmetic"
         operands = [self.homes[value] for value in stored]
@@ -302,7 +310,7 @@ class _Block:
             case "blank":
                 kind, routine = "arithmetic", clearing(new.planes)
             case "shift":
-                routine = links.shifting(new, *op.attr)
+                routine = self.corners.get(op) or links.shifting(new, *op.attr)
             case "move":
                 routine = links.moving(new, old[1], args[1].type.dtype)
             case "resize":

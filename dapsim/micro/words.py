@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dapsim.dtypes import DType
-from dapsim.machine import Rounding
+from dapsim.machine import PE, Rounding
 from dapsim.micro import elementary
 from dapsim.micro.assembler import Assembler
 from dapsim.micro.floats import Floats
@@ -29,10 +29,15 @@ class Input(NamedTuple):
 
 @lru_cache(1024)  # each new constant makes a new routine
 def word_routine(
-    name: str, result: DType, inputs: tuple[Input, ...], rounding: Rounding, attr: Any = None
+    name: str,
+    result: DType,
+    inputs: tuple[Input, ...],
+    rounding: Rounding,
+    attr: Any = None,
+    pe: PE | None = None,
 ) -> Routine:
     """Its operands are the result and then the inputs that have planes of their own."""
-    asm = Assembler()
+    asm = Assembler(pe)
     out = stored(operand(0), result.bits)
     numbers = iter(range(1, len(inputs) + 1))
 

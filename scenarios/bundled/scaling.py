@@ -36,7 +36,7 @@ class Settings(Scan):
 
 
 def run(settings: Settings) -> Outcome:
-    system, base = settings.system(), dap.load_machine(settings.machine)
+    system, base = settings.system(), settings.model_copy(update={"grid": None}).load_machine()
     machines = [
         regrid(base, grid) for grid in ([settings.grid] if settings.grid else settings.grids)
     ]

@@ -45,8 +45,14 @@ class Case:
         pick = random.Random(self.seed)
         sides = (1, 2, 3, 4, 4, 5, 8, 8, 32, 40, 70)
         edges = tuple(pick.choices(["cyclic", "planar"], k=2))
+        hardware = random.Random(f"PE {self.seed}")
+        pe = {
+            "alu_bits": hardware.choice([1, 1, 1, 2, 4, 8]),
+            "neighbors": hardware.choice([4, 8]),
+            "shift_register": hardware.choice([0, 0, 12, 32, 64]),
+        }
         self.machine = dap.Machine(
-            "test", *pick.choices(sides, k=2), edges=edges, rounding="nearest"
+            "test", *pick.choices(sides, k=2), edges=edges, rounding="nearest", **pe
         )
         self.mapping = pick.choice(["crinkle", "sheet"])
         self.shape = tuple(pick.choice([1, 8, 16, *range(2, 24), 67]) for _ in range(2))

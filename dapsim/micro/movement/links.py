@@ -37,7 +37,7 @@ def shorter(distance: int, ring: int) -> int:
 
 
 @cache
-def _sources(old: Axis, new: Axis, ring: int, offset: int, cyclic: bool) -> list[Sources]:
+def sources_of(old: Axis, new: Axis, ring: int, offset: int, cyclic: bool) -> list[Sources]:
     """For each word of new[i] = old[i + offset]."""
     pe_step, word_step, words = old.pe_step, old.word_step, old.words  # `place`, but quicker
     found = []
@@ -58,6 +58,15 @@ def _sources(old: Axis, new: Axis, ring: int, offset: int, cyclic: bool) -> list
             patterns[source_word] = patterns.get(source_word, 0) | pes
         found.append(Sources(trips, zeros))
     return found
+
+
+def arrival(sources: Sources, distance: int, ring: int) -> tuple[int, bool]:
+    """The PEs that a trip fills, and whether the array's own planar edge supplies the zeros."""
+    everyone, pes, turn = (1 << ring) - 1, sum(sources.trips[distance].values()), distance % ring
+    receivers = (pes >> turn | pes << ring - turn) & everyone
+    inside = everyone >> distance if distance > 0 else everyone << -distance
+    alone = len(sources.trips) == 1
+    return receivers, alone and not sources.zeros & inside and not receivers & ~inside
 
 
 class Line:
@@ -98,16 +107,11 @@ class Line:
         trips, zeros = sources
         if not trips:
             return self.clear(out, None, control)
-        everyone = (1 << self.ring) - 1
         for k, (distance, senders) in enumerate(trips.items()):
             source = words[next(iter(senders))]
             if len(senders) > 1:
                 self.merge(source := self.spare, words, senders)
-            pes, turn = sum(senders.values()), distance % self.ring
-            receivers = (pes >> turn | pes << self.ring - turn) & everyone
-            inside = everyone >> distance if distance > 0 else everyone << -distance
-            # Where it can, the array's own planar edge supplies the zeros.
-            planar = len(trips) == 1 and not zeros & inside and not receivers & ~inside
+            receivers, planar = arrival(sources, distance, self.ring)
             if planar:
                 zeros = 0
             anywhere = k == 0 and (control == ONE or len(trips) == 1)
@@ -167,7 +171,7 @@ def shifting(layout: Layout, axis: int, offset: int, cyclic: bool) -> Routine:
     """Operands out and a: out[i] = a[i + offset]."""
     along = layout.axes[axis]
     line, words = Line(axis, along.pes, layout.bits), _addresses(1, layout, axis)
-    plan = _sources(along, along, along.pes, offset, cyclic)
+    plan = sources_of(along, along, along.pes, offset, cyclic)
     for out, sources in zip(_addresses(0, layout, axis), plan, strict=True):
         line.slide(out, words, sources)
     return line.repeated("shift", layout, layout)
@@ -181,7 +185,7 @@ def moving(layout: Layout, controls: Layout, route: RouteType) -> Routine:
     line = Line(axis, along.pes, layout.bits)
     backups: list[Address] = []
     for stage, step in enumerate(route.steps):
-        plan = _sources(along, along, along.pes, step, route.cyclic)
+        plan = sources_of(along, along, along.pes, step, route.cyclic)
         order = range(along.words)[:: 1 if step > 0 else -1]
         written: set[int] = set()
         stale: set[int] = set()  # the words that are read after they have changed
@@ -212,7 +216,7 @@ def _relaying(new: Layout, old: Layout, axis: int) -> Routine:
     if before.pe_step != after.pe_step:
         line.reblock(outs, words, before, after)
     else:
-        for out, sources in zip(outs, _sources(before, after, line.ring, 0, False), strict=True):
+        for out, sources in zip(outs, sources_of(before, after, line.ring, 0, False), strict=True):
             line.slide(out, words, sources)
     return line.repeated("resize", new, old)
 

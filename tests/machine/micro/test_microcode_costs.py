@@ -12,6 +12,7 @@ from random_programs import Case
 
 import dapsim as dap
 from dapsim.costs import price
+from dapsim.machine import Override
 from dapsim.micro.isa import Action, Call, Source
 from dapsim.micro.lowering import lower
 from dapsim.micro.table import operation_costs
@@ -50,7 +51,7 @@ def test_an_instruction_touches_the_store_at_most_once():
         for item in routine.code:
             yield from instructions(item.routine) if isinstance(item, Call) else [item]
 
-    writes = (Action.STORE, Action.STORE_ACTIVE, Action.PUT)
+    writes = (Action.STORE, Action.STORE_ACTIVE, Action.PUT, Action.STORE_SR)
     for seed in range(10):
         (case := Case(seed)).run("oracle")
         for step in lower(case.graph, case.machine, case.mapping).steps():
@@ -80,11 +81,14 @@ def test_a_constant_factor_needs_a_row_only_for_its_ones():
     assert cycles(lambda x: x * 0.25, (32, 32)) < COSTS["float32.mul"] / 5
 
 
-def test_the_mpp_uses_and_reports_its_published_rates():
-    (charge,) = priced(lambda a, b: a * b, (128, 256), (128, 256), machine="mpp").charges
-    assert charge.cycles == 2 * round(128 * 128 * 10e6 / 216e6)
-    assert "float32.mul" in charge.overridden and "Batcher" in charge.overridden
-    assert priced(lambda a, b: a / b, (8, 8), (8, 8), machine="mpp").charges[0].overridden is None
+@pytest.mark.parametrize("stated", [100, 759, 5000])
+def test_an_override_prices_the_general_case_and_never_raises_a_special_one(stated):
+    machine = dap.Machine("mine", overrides=(Override("float32.mul", stated, "a data sheet"),))
+    (charge,) = priced(lambda a, b: a * b, (32, 64), (32, 64), machine=machine).charges
+    assert charge.cycles == 2 * stated and "a data sheet" in charge.overridden
+    assert priced(lambda a, b: a / b, (8, 8), (8, 8), machine=machine).charges[0].overridden is None
+    doubling = [cycles(lambda x: x * 2.0, (8, 8), machine=m) for m in (machine, "dap510")]
+    assert doubling[0] == min(stated, doubling[1])
 
 
 def test_dead_planes_give_their_memory_back():

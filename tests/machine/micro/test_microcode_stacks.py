@@ -8,6 +8,7 @@ import pytest
 
 import dapsim as dap
 from dapsim.bits.stepper import Stepper
+from dapsim.machine import Override
 from dapsim.micro.listing import listing
 
 BITS = 32
@@ -99,7 +100,7 @@ def test_a_stack_costs_what_its_planes_do():
     def work(x):
         return dap.sqrt(x.east * x)[..., ::2].swapaxes(-1, -2).sum(-1, keepdims=True)
 
-    for machine in ("dap510", "mpp"):  # the second has overrides
+    for machine in ("dap510", dap.Machine("m", overrides=(Override("float32.mul", 7, "a guess"),))):
         assert run(work, (7, 200, 140), machine)[0] == 7 * run(work, (200, 140), machine)[0]
 
 

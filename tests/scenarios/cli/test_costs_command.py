@@ -25,7 +25,10 @@ def test_rounding_to_nearest_costs_more(tmp_path):
 
 
 def test_overridden_costs_are_named(tmp_path, capsys):
-    assert operations(tmp_path, "--machine", "mpp", "--words", "int8")["int8.mul"] == 88
+    (file := tmp_path / "mine.toml").write_text(
+        '[[overrides]]\noperation = "int8.mul"\ncycles = 88\nsource = "Batcher"\n'
+    )
+    assert operations(tmp_path / "out", "--machine", str(file), "--words", "int8")["int8.mul"] == 88
     assert "int8.mul at 88 cycles (Batcher" in capsys.readouterr().out
 
 

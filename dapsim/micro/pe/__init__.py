@@ -1,0 +1,1 @@
+"""Fitting routines to the PE that a machine describes."""
