@@ -9,6 +9,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from dapsim.analysis.drawing import CORNER, MAX_FRAMES, Camera, Drawing, Frame, Window
+from dapsim.analysis.names import traced_with_names
 from dapsim.array import Array
 from dapsim.bits.engine import BitEngine, Execution
 from dapsim.errors import InputError
@@ -25,7 +27,8 @@ class Stepper:
 
     def __init__(self, array: Array, program: Program[..., Any], *args: Any, **kwargs: Any):
         call = program.gather(args, kwargs)
-        self._graph, self._results, _ = program.trace(call, array.machine.edges)
+        traced, self._names = traced_with_names(program, call, array.machine.edges)
+        self._graph, self._results, _ = traced
         self._engine = BitEngine(array.machine, array.mapping)
         self._processor = self._engine.processor
         planes = [self._engine.load(plane.label.held, plane.peek_held) for plane in call.planes]
@@ -66,6 +69,31 @@ class Stepper:
     def place(self) -> Place | None:
         """The line of the program that the next instruction belongs to."""
         return self._step.op.place if self._step else None
+
+    def draw(self, pes: Window = CORNER) -> Drawing:
+        """The registers and the named planes as they are now, in some rows and columns of PEs."""
+        return self.animate(0, pes=pes)
+
+    def animate(self, cycles: int = 500, every: int = 1, pes: Window = CORNER) -> Drawing:
+        """Run this many cycles, or all that are left, with a frame after each `every` of them."""
+        if cycles < 0 or every < 1 or cycles > every * MAX_FRAMES:
+            raise InputError(
+                f"an animation has up to {MAX_FRAMES:,} frames: give every of 1 or more, and "
+                f"cycles from 0 to {MAX_FRAMES:,} times that"
+            )
+        camera, stop = Camera(self._run, self._names, pes), self.cycles + cycles
+
+        def frame() -> Frame:
+            return camera.frame(self.cycles, self._step, self.instruction, self.place)
+
+        frames = [frame()]
+        while self._step and self.cycles < stop:
+            self.step(min(every, stop - self.cycles))
+            frames.append(frame())
+        return Drawing(self._graph.name, camera.pes, frames)
+
+    def _repr_html_(self) -> str:
+        return self.draw()._repr_html_()
 
     @property
     def q(self) -> NDArray[np.bool_]:

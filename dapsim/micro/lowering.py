@@ -60,7 +60,9 @@ def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
     )
     scratch = Buffer("scratch for microcode", lowering.scratch_bits, 0, lowering.clock)
     program, buffers = swept(items, results), (*lowering.buffers, scratch)
-    return Microprogram(program, params, results, buffers, scratch, memory.place(buffers))
+    return Microprogram(
+        program, params, results, buffers, scratch, memory.place(buffers), lowering.homes
+    )
 
 
 class _Lowering:

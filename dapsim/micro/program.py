@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dapsim.ir import Op
+from dapsim.ir import Op, Value
 from dapsim.micro.isa import Routine
 from dapsim.micro.layout import Layout
 from dapsim.micro.memory import Buffer, View
@@ -75,6 +75,7 @@ class Microprogram:
     buffers: tuple[Buffer, ...]  # all but the params, with offsets into the workspace
     scratch: Buffer  # for the routines' own use
     workspace_bits: int
+    homes: Mapping[Value, View]  # where each stored value lies
 
     def steps(self) -> Iterator[Step]:
         return (item for item in leaves(self.items) if isinstance(item, Step))

@@ -1,0 +1,88 @@
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import dapsim as dap
+from dapsim.bits.stepper import Stepper
+
+X = np.arange(-8, 8, dtype=np.int8).reshape(4, 4) * 7
+
+
+def stepper(program, *values):
+    array = dap.Array(dap.Machine("small", rows=4, cols=4), engine="bits")
+    return Stepper(array, program, *map(array.load, values))
+
+
+def numbers(frame):
+    return {panel.name: np.array(panel.numbers, float) for panel in frame.panels if panel.numbers}
+
+
+@dap.program
+def horner(x, y):
+    total = dap.variable(x.east)  # <b>
+    for _ in dap.loop(3):
+        mixed = total ^ y
+        total.set(mixed + x)
+    return total
+
+
+def test_each_name_shows_the_numbers_that_numpy_gives_it():
+    frames = stepper(horner, X, X.T).animate().frames
+    totals = [np.pad(X[:, 1:], [(0, 0), (0, 1)])]
+    for _ in range(3):
+        totals.append((totals[-1] ^ X.T) + X)
+    seen = [numbers(frame) for frame in frames]
+    assert all((each["x"] == X).all() and (each["y"] == X.T).all() for each in seen)
+    for total in totals:
+        assert any(np.array_equal(each.get("total"), total) for each in seen)
+    assert np.array_equal(seen[-1]["total"], totals[-1])
+    assert [frame.cycle for frame in frames] == [*range(len(frames))]
+    assert not [frame.instruction for frame in frames[:-1] if "S[" in frame.instruction]
+
+
+def test_the_planes_and_registers_are_the_machines():
+    running = stepper(horner, X, X.T)
+    assert running.draw().frames[0].instruction == "Q = x[0]"
+    running.step()
+    registers, x, *_ = running.draw(np.s_[1:3, :]).frames[0].panels
+    assert registers.planes[0].packed == np.packbits(X[1:3] & 1).tobytes()
+    assert x.planes[0][:2] == ("7", np.packbits(X[1:3] < 0).tobytes())
+
+
+class Pair(NamedTuple):
+    low: dap.Plane
+    high: dap.Plane
+
+
+def test_floats_stacks_and_containers_are_named_word_by_word():
+    @dap.program
+    def negate(stack):
+        pair = Pair(-stack, stack)
+        return pair.low
+
+    values = np.arange(32.0).reshape(2, 4, 4)
+    frames = stepper(negate, values).animate(every=3).frames
+    assert np.array_equal(numbers(frames[-1])["pair.low"], -values[1])
+    assert any("stack word 1[" in frame.instruction for frame in frames[:-1])
+
+
+def test_pages_keep_source_as_text_and_a_notebook_does_not_step():
+    running, debugger = stepper(horner, X, X), sys.gettrace()
+    assert "# &lt;b&gt;" in running._repr_html_()
+    assert (running.cycles, sys.gettrace()) == (0, debugger)
+    animation = running.animate(5)
+    assert (running.cycles, len(animation.frames)) == (5, 6)
+    assert "# <b>" not in animation.page()
+    assert "<script>" not in animation._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"cycles": 10**6}, {"every": 0}, {"pes": np.s_[9:, :]}, {"pes": (4, 4)}]
+)
+def test_impossible_animations_are_refused_before_any_step(wrong):
+    running = stepper(horner, X, X)
+    with pytest.raises(dap.InputError):
+        running.animate(**wrong)
+    assert running.cycles == 0
