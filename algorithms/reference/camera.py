@@ -60,7 +60,7 @@ class Camera:
         pixel = self.geometry.millimeters
         pitch = (self.geometry.slice_spacing or pixel) / pixel
         widest = binned_variance(self.sigma(self.radii.max(), -self.size / 2) / pitch)
-        reach = math.ceil(3 * math.sqrt(widest))
+        reach = math.ceil(3 * math.sqrt(widest) - 0.5)  # the last row extends half a row further
         variances = np.maximum(binned_variance(sigmas / pitch), 1e-9)[..., None]
         kernels = np.exp(-(np.arange(-reach, reach + 1) ** 2) / (2 * variances))
         return np.asarray(kernels / kernels.sum(-1, keepdims=True))

@@ -132,7 +132,7 @@ def discretize(geometry: Geometry, blur: Blur | None) -> Discretization:
         farthest=farthest,
         spare=max(0, math.ceil(size / 2 / cell + 4 * math.sqrt(nearest_knot)) - size),
         soft=soft,
-        axial_reach=math.ceil(3 * math.sqrt(binned(back / pitch**2))),
+        axial_reach=math.ceil(3 * math.sqrt(binned(back / pitch**2)) - 0.5),
     )
 
 
