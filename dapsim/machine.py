@@ -45,6 +45,16 @@ class Override:
         return f"{self.operation} at {self.cycles:,} cycles ({self.source})"
 
 
+@dataclass(frozen=True)
+class OwnRoutine:
+    """A user's microcode for one operation, as `dapsim.bits.custom.with_routine` has checked it."""
+
+    operation: str
+    rounding: Rounding
+    scratch_bits: int
+    code: tuple[tuple[int, ...], ...]
+
+
 class PE(NamedTuple):
     """The parts of a machine that decide how its arithmetic is done."""
 
@@ -89,6 +99,7 @@ class Machine:
     alu_bits: int = 1
     neighbors: int = 4
     shift_register: int = 0  # its length in bits, or 0 for none
+    routines: tuple[OwnRoutine, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -158,7 +169,9 @@ def load_machine(source: str | Path | Machine) -> Machine:
     settings.setdefault("name", path.stem)
     try:
         for key in settings:
-            _check_choice("key", key, tuple(field.name for field in fields(Machine)))
+            _check_choice(
+                "key", key, tuple(f.name for f in fields(Machine) if f.name != "routines")
+            )
         if isinstance(edges := settings.get("edges"), str | list):
             settings["edges"] = (edges, edges) if isinstance(edges, str) else tuple(edges)
         settings["overrides"] = _overrides(settings.get("overrides", []))

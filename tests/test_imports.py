@@ -49,8 +49,9 @@ FLOORS = {
         "radar em solve result reference radar_problem speckle constraints method systems "
         "penalties coloring sums problem"
     ),
-    # The three tools for looking inside an array come first, as they take one.
+    # The tools for looking inside an array come first, as they take one.
     "dapsim": (
+        "bits.custom "
         "bits.stepper micro.listing micro.table analysis timeline profile array ledger library "
         "language gpu bits fast count engine costs analysis.events micro machine routes ir dtypes "
         "display cache settings errors"

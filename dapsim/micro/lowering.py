@@ -25,6 +25,7 @@ from dapsim.micro.movement import highways, links
 from dapsim.micro.movement.corners import corners
 from dapsim.micro.movement.reshapes import reshaping
 from dapsim.micro.movement.strides import striding
+from dapsim.micro.pe.own import find
 from dapsim.micro.pe.packing import packed
 from dapsim.micro.program import Item, Kind, Loop, Microprogram, Probe, Step
 from dapsim.micro.reductions import reducing
@@ -273,7 +274,8 @@ class _Block:
 
     def elementwise(self, op: Op, name: str, args: Sequence[Value]) -> None:
         shared, rounding = self.shared, self.shared.machine.rounding
-        out = self.claim(op, op.result, [args[k] for k in IN_PLACE.get(name, ())])
+        own = find(shared.machine, args[0].type.dtype, name)
+        out = self.claim(op, op.result, [args[k] for k in IN_PLACE.get(name, ()) if not own])
         inputs, stored = [], [op.result]
         for value in args:
             dtype, number = value.type.dtype, shared.graph.constant(value)
@@ -284,7 +286,7 @@ class _Block:
                 stored += [] if inputs[-1].overwritten else [value]
         places = op.attr if name in ("shl", "shr") else None
         routine = word_routine(
-            name, op.result.type.dtype, (*inputs,), rounding, places, shared.machine.pe
+            name, op.result.type.dtype, (*inputs,), rounding, places, shared.machine.pe, own
         )
         routine = _each_word(routine, (*(shared.layout(value).plane for value in stored),))
         kind: Kind = "broadcast" if name == "broadcast" else "arithmetic"

@@ -15,9 +15,9 @@ from dapsim.micro.lowering import MAX_LENGTH
 WORDS = ("bool", "int8", "int16", "int32", "int64", "float16", "float24", "float32", "float64")
 STACK = 32  # the planes in the stack that depth_transpose and depth_sum take
 
-_UNARY = ("neg", "abs", "sqrt", "log", "exp", "not")
-_BINARY = ("add", "sub", "mul", "div", "floordiv", "mod", "min", "max", "and", "or", "xor")
-_COMPARISONS = ("lt", "le", "eq", "ne")
+UNARY = ("neg", "abs", "sqrt", "log", "exp", "not")
+BINARY = ("add", "sub", "mul", "div", "floordiv", "mod", "min", "max", "and", "or", "xor")
+COMPARISONS = ("lt", "le", "eq", "ne")
 
 
 def operation_costs(
@@ -47,14 +47,14 @@ def _operations(dtype: DType, rows: int, cols: int) -> Iterator[tuple[str, Calla
     """Functions of two planes, a mask and a route, each of which ends with its operation."""
 
     def apply(name: str) -> Callable[..., Plane]:
-        return lambda a, b, *_: elementwise(name, *((a,) if name in _UNARY else (a, b)))
+        return lambda a, b, *_: elementwise(name, *((a,) if name in UNARY else (a, b)))
 
     def write_row(a: Plane, b: Plane, *_: Plane) -> Plane:
         written = dap.variable(a)
         written[0] = b[0]
         return written
 
-    for name in (*_BINARY, *_UNARY, *_COMPARISONS):
+    for name in (*BINARY, *UNARY, *COMPARISONS):
         if dtype.kind in ELEMENTWISE[name].kinds:
             yield name, apply(name)
     if dtype.is_integer:

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dapsim.dtypes import DType
-from dapsim.machine import PE, Rounding
+from dapsim.machine import PE, OwnRoutine, Rounding
 from dapsim.micro import elementary
 from dapsim.micro.assembler import Assembler
 from dapsim.micro.floats import Floats
 from dapsim.micro.integers import Integers
 from dapsim.micro.isa import Routine, Word, extended, literal, operand, stored
+from dapsim.micro.pe.own import splice
 
 # The operands that an operation can overwrite with its result.
 IN_PLACE = {"add": (0, 1), "sub": (0, 1), "where": (1, 0)}
@@ -35,6 +36,7 @@ def word_routine(
     rounding: Rounding,
     attr: Any = None,
     pe: PE | None = None,
+    own: OwnRoutine | None = None,
 ) -> Routine:
     """Its operands are the result and then the inputs that have planes of their own."""
     asm = Assembler(pe)
@@ -50,6 +52,8 @@ def word_routine(
     dtype = inputs[0].dtype
     unit = arithmetic(asm, dtype, rounding)
     match name:
+        case _ if own:
+            splice(asm, own, out, args)
         case "broadcast":
             asm.copy(out, args[0])
         case "where":
@@ -74,7 +78,11 @@ def word_routine(
             _convert(unit, result, rounding, out, args[0])
         case _:
             getattr(unit, f"{name}_" if keyword.iskeyword(name) else name)(out, *args)
-    return asm.routine(f"{dtype}.{name}")
+    routine = asm.routine(f"{dtype}.{name}")
+    if own and any(given != Input(given.dtype) for given in inputs):  # a special case
+        usual = word_routine(name, result, inputs, rounding, attr, pe)
+        return min(routine, usual, key=lambda each: each.cycles)
+    return routine
 
 
 def arithmetic(asm: Assembler, dtype: DType, rounding: Rounding) -> Floats | Integers:
