@@ -44,7 +44,7 @@ def events_of(routine: Routine) -> Events:
         accesses = (source is stored) + (action in _WRITES)
         wide = item.wide
         store += accesses * (wide.bits if wide and (wide.x_step or wide.to_step) else 1)
-        links += action in LINKS
+        links += action in LINKS or action is Action.CARRY
         highways += (source in _SPREADS) + (action in _HIGHWAYS)
     _counted[routine] = total = called.plus(Events(store, links, highways))
     return total

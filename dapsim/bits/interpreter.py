@@ -19,7 +19,7 @@ from dapsim.bits.planes import LANES, and_, load, or_, or_across, shl, shr, spla
 from dapsim.fast import arithmetic, raw, vector
 from dapsim.machine import MAX_ALU_BITS, MAX_SHIFT_REGISTER
 from dapsim.micro import isa
-from dapsim.micro.isa import Action, Source
+from dapsim.micro.isa import CARRY_REACH, Action, Source
 
 Integers = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
@@ -264,6 +264,13 @@ def execute(
                 if diagonal:
                     cyclic = numbers[at + 2 + k] != 0
                 _shift(cyclic, axis + k, direction, q, zero, state, lines)
+        elif action == Action.CARRY:
+            q, c = zero + size * Q, zero + size * C
+            for _ in range(CARRY_REACH):
+                for w in range(0, words, LANES):
+                    bits = xor(load(x, w), splat(flip))
+                    store(c, w, _choose(xor(bits, load(q, w)), load(c, w), bits))
+                _shift(False, 1, -1, c, zero, state, lines)
         elif action == Action.ADD_SR or action == Action.STORE_SR:
             _circulate(action, x, flip, to, numbers[at], zero, state)
         elif action == Action.CLEAR_SR:

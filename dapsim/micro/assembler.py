@@ -225,18 +225,20 @@ class Assembler:
         self.add_or_subtract(out, [], word, word[-1])
         return out
 
-    def multiply(self, out: Word, a: Word, b: Word, low: int = 0) -> None:
-        """The columns of a * b from `low` up. Partial products below `low` are never formed."""
+    def multiply(self, out: Word, a: Word, b: Word, low: int = 0, short: int = 0) -> None:
+        """The columns of a * b from `low` up. Partial products below `low` are never formed,
+        nor the first and last `short` of that column, so that a * b is still b * a."""
         rows = [
             (row, factor, start, stop)
             for row, factor in enumerate(b)
             if factor != ZERO
-            and (start := max(row - low, 0)) < (stop := min(row + len(a) - low, len(out)))
+            and (start := _first_column(row, low, short) - low)
+            < (stop := min(row + len(a) - low, len(out)))
         ]
         bits, length = self.pe.alu_bits, self.pe.shift_register
         in_store = sum(3 * -((start - stop) // bits) + 3 for *_, start, stop in rows)
         if len(a) <= length and len(b) * (len(a) + 2) + len(out) < in_store:
-            return self._multiply_in_register(out, a, b, low)
+            return self._multiply_in_register(out, a, b, low, short)
         if bits > 1 and len(rows) > 8:
             # Wide instructions need adjacent planes, and a zero on top takes in the carry.
             a, total = self.own([*a, ZERO]), self.own([ZERO] * len(out))
@@ -251,19 +253,23 @@ class Assembler:
             if masked := factor != ONE:
                 self.activate(factor)
                 self.copy(out[span], total[span])  # clears the columns not yet written
-            self.add(out[start:stop], total[start:stop], a[start + low - row :], masked=masked)
+            part, carry = a[start + low - row :], ZERO
+            if bits == 1:  # a cycle is saved if the first bit goes in as the carry
+                part, carry = [ZERO, *part[1:]], part[0]
+            self.add(out[start:stop], total[start:stop], part, carry, masked)
             self.fill(out[stop : stop + 1], C, masked)
             total[span] = out[span]
         self.copy(out, total)
 
-    def _multiply_in_register(self, out: Word, a: Word, b: Word, low: int) -> None:
+    def _multiply_in_register(self, out: Word, a: Word, b: Word, low: int, short: int) -> None:
         """The running sum goes round the shift register, and one finished bit leaves each row."""
         self.emit(Action.CLEAR_SR)
         for row, plane in enumerate(self.new(1) * low + out):
             if row < len(b) and b[row] != ZERO:
                 self.activate(b[row])
                 for column, bit in enumerate(a, row):
-                    self.control(Action.ADD_SR, len(a), x=bit if column >= low else ZERO)
+                    formed = column >= _first_column(row, low, short)
+                    self.control(Action.ADD_SR, len(a), x=bit if formed else ZERO)
             self.control(Action.STORE_SR, len(a), to=plane.at)
 
     def shift_down(self, word: Word, places: Word, sticky: bool = False) -> None:
@@ -272,21 +278,31 @@ class Assembler:
         far = self.any(*places[stages:])
         for stage, bit in enumerate(places[:stages]):
             step = 1 << stage
-            self.activate(self.test_any(bit, far))
+            # The longest steps are enough to empty the word.
+            needed = (1 << stages) - 2 * step < len(word)
+            self.activate(self.test_any(bit, far if needed else ZERO))
             moved = extended(word[step:], len(word))
             if sticky:
                 moved[0] = self.test_any(*word[: step + 1])
             self.copy(word, moved, masked=True)
 
-    def normalize(self, word: Word) -> Word:
-        """Shift a word up until its top bit is set, and give the number of places."""
+    def normalize(self, word: Word, unused: int = 0) -> Word:
+        """Shift a word up until its top bit is set, and give the number of places.
+        Its `unused` lowest bits may end up wrong."""
         places = self.new((len(word) - 1).bit_length())
         for stage in reversed(range(len(places))):
             step = 1 << stage
             self.activate(*inverted(word[-step:]))
             self.store(places[stage], A)
-            self.copy(word[::-1], extended(word[-step - 1 :: -1], len(word)), masked=True)
+            for k in reversed(range(max(unused - step + 1, 0), len(word))):
+                if k >= step or k < len(word) - step:  # any other is zero already
+                    self.store(word[k], word[k - step] if k >= step else ZERO, masked=True)
         return places
+
+
+def _first_column(row: int, low: int, short: int) -> int:
+    """Where a row of partial products starts, in `Assembler.multiply`."""
+    return max(row, low if short <= row <= low - short else low + 1)
 
 
 def repeat(routine: Routine, times: int, strides: Sequence[int]) -> Routine:

@@ -27,7 +27,8 @@ from dapsim.micro.isa import (
 )
 
 PRODUCT_GUARD = 2  # the columns below the last place that a chopped product keeps
-QUOTIENT_GUARD = 3  # the same, for a chopped division's remainder
+SHORT_ROWS = 2  # the rows at each end of the lower one that the stated error lets it leave out
+QUOTIENT_GUARD = 3  # the columns that a chopped division's remainder keeps
 
 
 class Unpacked(NamedTuple):
@@ -77,8 +78,8 @@ class Floats:
 
     def unpack(self, a: Word) -> Unpacked:
         asm = self.asm
-        special = asm.all(*self.exponent(a))
-        nan = asm.all(special, self.quiet(a))
+        special = asm.keep(tested := asm.test_all(*self.exponent(a)))
+        nan = asm.all(tested, self.quiet(a))
         exponent, hidden = self.scale(self.exponent(a))
         exponent = [*exponent, ZERO, ZERO]
         if not self.nearest or hidden == ONE:
@@ -107,9 +108,13 @@ class Floats:
         else:
             asm.copy(self.exponent(out), exponent[:bits])
         asm.activate(asm.test_any(full, value.zero, ZERO if self.nearest else small))
-        asm.copy(self.fraction(out), [ZERO] * (precision - 2) + [value.nan], masked=True)
-        asm.fill(self.exponent(out), full, masked=True)
+        self._replace_active(out, full, value.nan)
         asm.store(out[-1], value.sign)
+
+    def _replace_active(self, out: Word, full: Bit, nan: Bit) -> None:
+        """Where A holds, write zero, or infinity if `full`, or NaN if `nan` too."""
+        self.asm.copy(self.fraction(out), [ZERO] * (self.precision - 2) + [nan], masked=True)
+        self.asm.fill(self.exponent(out), full, masked=True)
 
     def _round(self, out: Word, exponent: Word, low: Word, small: Bit) -> None:
         """Round to nearest, ties to even, after making a `small` number subnormal."""
@@ -129,18 +134,22 @@ class Floats:
         unlike = asm.xor(a[-1], b[-1])
         # The sum is formed where it will end up, one place low to leave room for a carry.
         total = asm.new(guard + 1) + self.fraction(out) + asm.new(1)
-        larger = total[guard:-2] + self.exponent(out) + asm.new(1)
+        larger = total[guard:-2] + self.exponent(out) + out[-1:]
         smaller = asm.new(len(out) - 1)
-        asm.activate(asm.test_less(a[:-1], b[:-1]))
-        asm.copy(larger[-1:], a[-1:])
-        asm.copy(larger[-1:], b[-1:], masked=True)
+        # Of two equal sizes the positive one counts as larger, so that x - x is +0.
+        asm.activate(asm.test_less(a[:-1], b[:-1], a[-1]))
+        asm.emit(Action.LOAD_C, b[-1])
+        asm.store(out[-1], a[-1])
+        asm.store(out[-1], C, masked=True)
         for high, low, x, y in zip(larger, smaller, a, b, strict=False):
             self._sort_bits(high, low, x, y)
 
-        special = asm.all(*self.exponent(larger))
-        clash = asm.test_all(*smaller[self.precision - 1 :], unlike)
-        nan = asm.all(asm.test_any(clash, self.quiet(larger)), special)
-        scale, hidden = self.scale(self.exponent(larger))
+        exponent = self.exponent(out)
+        highest = asm.all(*exponent[1:])  # it is infinity or NaN, or a carry would overflow
+        special = asm.all(Q, exponent[0])
+        quiet = asm.all(Q, self.quiet(larger))
+        # A chopped zero can have a hidden one, as it underflows anyway.
+        scale, hidden = self.scale(exponent) if self.nearest else (exponent, ONE)
         low_scale, low_hidden = self.scale(smaller[self.precision - 1 :])
         gap = asm.new(len(scale))
         asm.subtract(gap, scale, low_scale)
@@ -150,12 +159,19 @@ class Floats:
             total, [*[ZERO] * guard, *self.fraction(larger), hidden], aligned, unlike
         )
 
-        places = asm.normalize(total)
-        exponent = self.exponent_room(out)
-        asm.add(exponent, scale, [ONE])
+        full = ZERO if self.nearest else asm.any(asm.test_all(highest, total[-1]), special)
+        places = asm.normalize(total, unused=0 if self.nearest else guard + 1)
+        zero = ~total[-1]
+        nan = asm.any(asm.test_all(special, zero), quiet)  # infinities have cancelled
+        if self.nearest:
+            exponent = self.exponent_room(out)
+            asm.add(exponent, scale, [ONE])
+            asm.subtract(exponent, exponent, places)
+            return self.pack(out, Unpacked(out[-1], exponent, total, zero, special, nan))
         asm.subtract(exponent, exponent, places)
-        sign = asm.all(asm.test_any(total[-1], ~unlike), larger[-1])  # x - x is +0
-        self.pack(out, Unpacked(sign, exponent, total, ~total[-1], special, nan))
+        asm.activate(asm.test_any(~C, zero, full))
+        asm.add(exponent, exponent, [], ONE)
+        self._replace_active(out, full, nan)
 
     def _sort_bits(self, high: Bit, low: Bit, x: Bit, y: Bit) -> None:
         """high, low = x, y, or y, x where A holds."""
@@ -177,16 +193,25 @@ class Floats:
         if a[0].source is Source.ZERO:
             a, b = b, a  # a constant multiplier needs a row only for each of its ones
         x, y = self.unpack(a), self.unpack(b)
-        below = precision - 1 if self.nearest else PRODUCT_GUARD
+        below, short = (precision - 1, 0) if self.nearest else (PRODUCT_GUARD, SHORT_ROWS)
         product = asm.new(below) + self.fraction(out) + asm.new(2)
-        asm.multiply(product, x.mantissa, y.mantissa, precision - 1 - below)
-        exponent = self.exponent_room(out)
-        asm.add(exponent, x.exponent, y.exponent, product[-1])
-        asm.add(exponent, exponent, literal(-self.bias, len(exponent)))
-        mantissa = self.settled(product if self.nearest else product[below:])
+        asm.multiply(product, x.mantissa, y.mantissa, precision - 1 - below, short)
         zero, special = asm.any(x.zero, y.zero), asm.any(x.special, y.special)
         nan = asm.any(asm.test_all(zero, special), x.nan, y.nan)
-        self.pack(out, Unpacked(asm.xor(x.sign, y.sign), exponent, mantissa, zero, special, nan))
+        asm.store(out[-1], asm.test_xor(x.sign, y.sign))
+        exponent = self.exponent_room(out) if self.nearest else self.exponent(out)
+        asm.add(exponent, x.exponent, y.exponent, product[-1])
+        if self.nearest:
+            asm.add(exponent, exponent, literal(-self.bias, len(exponent)))
+            mantissa = self.settled(product)
+            return self.pack(out, Unpacked(out[-1], exponent, mantissa, zero, special, nan))
+        self.settled(product[below:])
+        # The exponents' sum, with its carry still in C, holds the bias twice.
+        large = asm.test_all(asm.test_any(asm.test_all(*exponent[1:-1]), exponent[-1]), C)
+        full = asm.any(large, special)
+        asm.activate(asm.test_any(asm.test_all(~C, ~exponent[-1]), zero, full))
+        asm.add(exponent, exponent, literal(-self.bias, len(exponent)))
+        self._replace_active(out, full, nan)
 
     def settled(self, word: Word) -> Word:
         """A mantissa from 1 to 4, halved where it has reached 2."""

@@ -43,6 +43,7 @@ class Action(IntEnum):
     SHIFT = auto()  # Q = the Q one step along an axis, and 0 past the edge
     ROTATE = auto()  # the same, with the edges joined
     DIAGONAL = auto()  # a step along both axes at once, on PEs with eight links
+    CARRY = auto()  # CARRY_REACH times over: C = the western PE's carry out of X + C + Q
     GATHER = auto()  # R = X & A, ORed along an axis
     FETCH = auto()  # R = line L of X
     PUT = auto()  # line L of a plane = R
@@ -58,6 +59,7 @@ class Action(IntEnum):
     STORE_SR = auto()  # plane = the bit that leaves the shift register; C enters it; C = 0
 
 
+CARRY_REACH = 4  # the PEs that a carry passes along a row in one cycle
 LINKS = (Action.SHIFT, Action.ROTATE, Action.DIAGONAL)
 
 

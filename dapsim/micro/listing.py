@@ -36,6 +36,7 @@ _SPELLINGS = {
     Action.SHIFT: "Q = Q from the {side}, planar",
     Action.ROTATE: "Q = Q from the {side}, cyclic",
     Action.DIAGONAL: "Q = Q from the {side}",
+    Action.CARRY: "C = the carry of {x} + Q, from the west",
     Action.GATHER: "R = {x} & A, ORed over the {line}s",
     Action.FETCH: "R = {line} L of {x}",
     Action.PUT: "{line} L of {to} = R",

@@ -13,6 +13,7 @@ from dapsim.machine import Rounding
 from dapsim.micro.assembler import Assembler, repeat
 from dapsim.micro.floats import Floats
 from dapsim.micro.isa import (
+    CARRY_REACH,
     ONE,
     SPREAD,
     ZERO,
@@ -193,9 +194,15 @@ class _Reduction:
     def sum_across(self, total: Word, signed: bool) -> Word:
         """Neighbours add up in a tree until it is cheaper to read the sums off the highway."""
         asm = self.asm
-        for axis in self.across:
+        for axis in reversed(self.across):
             used = self.layout.axes[axis].used
             stages = min(range(_doublings(used) + 1), key=lambda n: _tree_cycles(used, n))
+            width = self.layout.axes[1].pes
+            if axis == 0 and len(self.across) == 2 and width > _doublings(used):
+                trial = Assembler()
+                _sum_rows(trial, total, signed, used, width)
+                if trial.cycles < len(total) * _tree_cycles(used, stages):
+                    return _sum_rows(asm, total, signed, used, width)
             for stage in range(stages):
                 total = total + asm.own(extended(total, len(total) + 1, signed)[-1:])
                 asm.emit(Action.LOAD_C, ZERO)
@@ -216,6 +223,45 @@ class _Reduction:
                         asm.add_bits(SPREAD[axis], bit)
                     asm.store(bit, Q if line else SPREAD[axis])
         return total
+
+
+def _sum_rows(asm: Assembler, word: Word, signed: bool, rows: int, width: int) -> Word:
+    """The sum of one number for each row, which every PE of that row holds.
+
+    Each number is laid along its row, a bit in each PE, so that the carry chain adds whole
+    numbers. One that is too long goes in pieces, each of which leaves room for its sum to grow.
+    """
+    growth = _doublings(rows)
+    word = extended(word, len(word) + growth, signed)
+    total, (laid,) = asm.new(len(word)), asm.new(1)
+    for start in range(0, len(word), width - growth):
+        bits = min(width, len(word) - start)
+        last = start + bits == len(word)
+        asm.store(laid, ZERO)
+        for k, bit in enumerate(word[start:] if last else word[start : start + width - growth]):
+            asm.activate(asm.pattern(1, 1 << k))
+            asm.store(laid, bit, masked=True)
+        asm.emit(Action.LOAD_Q, laid)
+        for stage in range(growth):
+            asm.store(laid, Q)
+            asm.travel(0, 1 << stage, cyclic=False)
+            for _ in range(-(-bits // CARRY_REACH)):
+                asm.emit(Action.CARRY, laid)
+            asm.emit(Action.ADD_Q, laid)
+        asm.choose_line(0)
+        asm.control(Action.FETCH, x=Q, axis=0)
+        asm.store(laid, SPREAD[0])
+        # The piece before this one reaches `growth` bits into it.
+        known = growth if start else 0
+        asm.emit(Action.LOAD_C, ZERO)
+        for k, bit in enumerate(total[start : start + bits]):
+            asm.choose_line(k)
+            asm.control(Action.FETCH, x=laid, axis=1)
+            asm.add_bits(SPREAD[1], bit if k < known else ZERO)
+            asm.store(bit, Q)
+        if last:
+            break
+    return total
 
 
 def _tree_cycles(pes: int, stages: int) -> int:

@@ -23,7 +23,7 @@ def corners(
     """The shifts that are quicker when joined. The first of a pair has no routine, and the second
     has one that starts from the first's operand."""
     shifts = [op for op in block.ops if op.name == "shift" and op.attr[0] != DEPTH]
-    if len(shifts) < 2 or machine.neighbors == 4:
+    if len(shifts) < 2:
         return {}
     readers: dict[Value, list[Op]] = defaultdict(list)
     for op in block.ops:

@@ -32,7 +32,7 @@ def cycles(*args, **settings):
 
 def test_the_dap_510_matches_its_published_speed():
     assert 24 <= COSTS["int8.add"] <= 28
-    assert (COSTS["float32.add"] + COSTS["float32.mul"]) / 2 == pytest.approx(1024, rel=0.25)
+    assert (COSTS["float32.add"] + COSTS["float32.mul"]) / 2 == pytest.approx(1024, rel=0.1)
 
 
 def test_the_manual_quotes_the_present_counts():

@@ -82,3 +82,19 @@ def test_only_eight_links_take_diagonal_steps(links, steps):
     text = listing(array, dap.program(lambda x: x.neighbor(-3, 4)), array.load(np.ones((32, 32))))
     assert len(re.findall("from the northeast", text)) == steps
     assert len(re.findall("Q = Q from", text)) == 7 - steps
+
+
+@pytest.mark.parametrize(
+    ("grid", "word"), [((32, 32), "int8"), ((20, 13), "int32"), ((40, 24), "uint64")]
+)
+def test_the_carry_chain_adds_the_rows_of_a_sum(grid, word):
+    array, total = (
+        dap.Array(dap.Machine("test", *grid), engine="bits"),
+        dap.program(lambda x: x.sum()),
+    )
+    limits = np.iinfo(word)
+    noise = np.random.default_rng(0).integers(limits.min, limits.max, grid, word)
+    for x in (noise, np.full(grid, limits.max, word), np.full(grid, limits.min or 1, word)):
+        got = total(plane := array.load(x, word)).read()
+        assert got == x.sum(dtype=got.dtype)
+    assert "the carry of" in listing(array, total, plane)
