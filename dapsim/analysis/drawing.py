@@ -20,7 +20,6 @@ from dapsim.analysis.names import held_at, tenancies
 from dapsim.bits.engine import Execution
 from dapsim.errors import InputError
 from dapsim.ir import Place, Value
-from dapsim.micro.isa import Source
 from dapsim.micro.memory import Buffer
 from dapsim.micro.program import Step
 from dapsim.micro.words import decode
@@ -109,12 +108,18 @@ class Camera:
             return owner.spelled(first, last) if owner else match[0]
 
         text = instruction and _ADDRESSES.sub(named, instruction)
-        registers = tuple(
-            self._bits(each.name, self._processor.register(each), each.name in (instruction or ""))
-            for each in (Source.Q, Source.C, Source.A)
-        )
-        panels = Panel("registers", "", registers), *(self._panel(each, used) for each in held)
+        panels = self._registers(instruction or ""), *(self._panel(each, used) for each in held)
         return Frame(cycle, text, _quoted(place) if place else "", panels)
+
+    def _registers(self, instruction: str) -> Panel:
+        """Q, C and A, with the lower slices of a wide ALU and any shift register."""
+        planes = []
+        for name, grids in self._processor.registers(self._run.runner.engine.machine.pe).items():
+            numbers = range(1, len(grids) + 1) if name == "SR" else range(len(grids))[::-1]
+            used = bool(re.search(rf"\b{name}\b", instruction))
+            for number, grid in zip(numbers, grids, strict=True):
+                planes.append(self._bits(f"{name}{number}" if grids[1:] else name, grid, used))
+        return Panel("registers", "", (*planes,))
 
     def _held(self, step: Step | None) -> list[_Held]:
         """The step's operands and scratch, and the newest value of each other name."""

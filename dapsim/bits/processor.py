@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dapsim.bits import interpreter as unit
 from dapsim.bits.planes import LANES
 from dapsim.errors import InputError
-from dapsim.machine import Machine
+from dapsim.machine import MAX_SHIFT_REGISTER, PE, Machine
 from dapsim.micro.isa import Action, Call, Instruction, Routine, Source
 
 MAX_SIDE = 256
@@ -85,6 +85,18 @@ class Processor:
 
     def register(self, source: Source) -> NDArray[np.bool_]:
         return self.unpack(self._registers[unit.PLANE_OF[source]])
+
+    def registers(self, pe: PE) -> dict[str, list[NDArray[np.bool_]]]:
+        """Each slice of Q and C from the top down, A, and the shift register from its input on."""
+        slices, head = np.arange(pe.alu_bits), self._state[unit.SR_HEAD]
+        ring = (head - 1 - np.arange(pe.shift_register)) % MAX_SHIFT_REGISTER
+        planes = {
+            "Q": unit.Q - slices,
+            "C": unit.C - slices,
+            "A": np.array([unit.A]),
+            "SR": unit.SR + ring,
+        }
+        return {name: [*map(self.unpack, self._registers[at])] for name, at in planes.items()}
 
     @property
     def cycles(self) -> int:

@@ -67,7 +67,8 @@ def _comparison_of(
             changes.load(source)
         elif out.samefile(source):
             raise InputError(f"the comparison would replace the run in {source}: change --out")
-    profiles, settings = [], {}
+    profiles: list[Profile] = []
+    settings: dict[str, Any] = {}
     for letter, source in zip("ab", (a, b), strict=True):
         found, given = profile_of(source, Changes() if folders == [source] else changes)
         profiles.append(found)

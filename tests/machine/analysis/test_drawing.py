@@ -10,8 +10,8 @@ from dapsim.bits.stepper import Stepper
 X = np.arange(-8, 8, dtype=np.int8).reshape(4, 4) * 7
 
 
-def stepper(program, *values):
-    array = dap.Array(dap.Machine("small", rows=4, cols=4), engine="bits")
+def stepper(program, *values, **hardware):
+    array = dap.Array(dap.Machine("small", rows=4, cols=4, **hardware), engine="bits")
     return Stepper(array, program, *map(array.load, values))
 
 
@@ -49,6 +49,17 @@ def test_the_planes_and_registers_are_the_machines():
     registers, x, *_ = running.draw(np.s_[1:3, :]).frames[0].panels
     assert registers.planes[0].packed == np.packbits(X[1:3] & 1).tobytes()
     assert x.planes[0][:2] == ("7", np.packbits(X[1:3] < 0).tobytes())
+
+
+def test_a_wide_alu_and_a_shift_register_are_drawn():
+    running = stepper(dap.program(lambda x, y: x + y), X, X.T, alu_bits=4, shift_register=2)
+    while not running.instruction.startswith("S["):
+        running.step()
+    frame = running.draw().frames[0]
+    assert frame.instruction.startswith("result[0 to 3] = Q")
+    planes = {bits.label: bits.packed for bits in frame.panels[0].planes}
+    assert [*planes][-4:] == ["C0", "A", "SR1", "SR2"]
+    assert all(planes[f"Q{k}"] == np.packbits((X + X.T) >> k & 1).tobytes() for k in range(4))
 
 
 class Pair(NamedTuple):

@@ -68,7 +68,9 @@ def executed_events(stepper):
     return store, links, highways
 
 
-@pytest.mark.parametrize("machine", [SMALL])
+@pytest.mark.parametrize(
+    "machine", [SMALL, replace(SMALL, alu_bits=4, neighbors=8), replace(SMALL, shift_register=32)]
+)
 def test_the_ledger_counts_what_the_bit_engine_executes(machine):
     ledger, stepper = cost(mixed, machine, "bits", (3, 5, 6))
     assert ledger.events == executed_events(stepper)
