@@ -62,7 +62,7 @@ def executed_events(stepper):
     while text := stepper.instruction:
         for first, last in re.findall(r"S\[(\d+)(?: to (\d+))?\]", text):
             store += abs(int(last or first) - int(first)) + 1
-        links += "Q from the" in text
+        links += "from the" in text
         highways += bool(re.search("R in every|ORed over| L of |corner of", text))
         stepper.step()
     return store, links, highways
@@ -75,6 +75,12 @@ def test_the_ledger_counts_what_the_bit_engine_executes(machine):
     ledger, stepper = cost(mixed, machine, "bits", (3, 5, 6))
     assert ledger.events == executed_events(stepper)
     assert min(ledger.events) > 0
+
+
+def test_the_carry_chain_uses_the_links():
+    total, machine = dap.program(lambda x, y: x.sum()), dap.Machine("dap", rows=32, cols=32)
+    ledger, stepper = cost(total, machine, "bits", (32, 32), np.int16)
+    assert ledger.events == executed_events(stepper)
 
 
 def test_energy_is_each_count_times_its_price_in_every_pe(tmp_path):
