@@ -25,6 +25,8 @@ MAX_ITERATIONS = 10**6
 FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a result when near it
 LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
+TRUST = 2.0  # a subset's estimate of the expected counts stays within this factor of a snapshot's
+CHORD = 2.0**-12  # of a pixel: the shortest step over which a penalty's curvature is measured
 FILTER_REACH = 4.0  # standard deviations, at which the post-filter is cut off
 
 
@@ -85,12 +87,25 @@ Boundary = Annotated[
     Literal["free", "periodic"], Setting("Whether the penalty wraps round the image's edges.")
 ]
 Iterations = Annotated[int | None, ITERATIONS]
-Tolerance = Annotated[
-    float, Setting("Converged: an iteration gains under this fraction of the objective.", least=0)
+Distance = Annotated[
+    float, Setting("Converged: the image is within this fraction of the optimum.", above=0)
 ]
-Subsets = Annotated[int, Setting("Ordered subsets of the views.", "N", whole=(1, 1024))]
+Tolerance = Annotated[
+    float | None,
+    Setting("Stop when an iteration gains under this fraction of the objective.", least=0),
+]
+Subsets = Annotated[
+    int | None,
+    Setting("Subsets of the views.", "N", "1, or about 8 if fast", whole=(1, 1024)),
+]
 Schedule = Annotated[
-    Literal["shared", "per-color"], Setting("One E-step for all colours, or one for each.")
+    Literal["fast", "shared", "per-color"] | None,
+    Setting(
+        "fast, or the papers' GEM with its E-step shared by all colours or per-color.",
+        "NAME",
+        "fast, or shared with --iterations",
+        among=("fast", "shared", "per-color"),
+    ),
 ]
 Precision = Annotated[int, PRECISION]
 PostFilter = Annotated[
@@ -122,9 +137,10 @@ class Method:
     delta: Delta = None
     boundary: Boundary = "free"
     iterations: Iterations = None
-    tolerance: Tolerance = 1e-6
-    subsets: Subsets = 1
-    schedule: Schedule = "shared"
+    distance: Distance = 0.01
+    tolerance: Tolerance = None
+    subsets: Subsets = None
+    schedule: Schedule = None
     initial: ArrayLike | None = None
     precision: Precision = 32
     post_filter: PostFilter = None
@@ -151,17 +167,29 @@ class Method:
             raise InputError("penalty 'none' takes no weight: name a penalty, or drop the weight")
         if self.delta and not (self.roughness and self.roughness.takes_delta):
             raise InputError("this penalty has no delta: choose huber or log-cosh, or drop delta")
-        if self.subsets > 1 and self.schedule == "per-color":
-            raise InputError("ordered subsets need the 'shared' schedule: drop one of the two")
+        if self.has_subsets and self.schedule == "per-color":
+            raise InputError("subsets need the 'shared' or 'fast' schedule: drop one of the two")
+        if self.schedule == "fast" and self.precision == 16:
+            raise InputError(
+                "the fast schedule takes small differences, which need 24 bits or more: "
+                "raise the precision, or use the 'shared' schedule"
+            )
+        if self.distance >= 1:
+            raise InputError(f"distance is a fraction, such as 0.01 for 1%, not {self.distance:g}")
         self._check_annealing()
 
     def _check_annealing(self) -> None:
         if self.beta_start and self.beta_end and self.beta_start > self.beta_end:
             raise InputError("beta rises as the image cools: give a beta_start below beta_end")
-        if self.anneal == "simulated" and self.subsets > 1:
-            raise InputError("simulated annealing draws from all the data at once: use 1 subset")
-        if self.anneals and self.tolerance != Method.tolerance:
-            raise InputError("annealing stops by beta_tolerance: give that in place of tolerance")
+        if self.anneal == "simulated" and (self.has_subsets or self.schedule == "fast"):
+            raise InputError(
+                "simulated annealing draws from all the data at once: "
+                "use 1 subset, and the 'shared' schedule"
+            )
+        if self.anneals and (self.tolerance is not None or self.distance != Method.distance):
+            raise InputError(
+                "annealing stops by beta_tolerance: give that in place of tolerance or distance"
+            )
         given = self.break_cost or self.beta_start or self.beta_end
         if (given or self.anneal != "deterministic") and self.penalty not in WEAK_PENALTIES:
             raise InputError(
@@ -172,6 +200,10 @@ class Method:
     @property
     def anneals(self) -> bool:
         return self.penalty in WEAK_PENALTIES and self.weight != 0
+
+    @property
+    def has_subsets(self) -> bool:
+        return (self.subsets or 1) > 1
 
     @property
     def periodic(self) -> bool:
@@ -199,7 +231,7 @@ class Method:
 
     def views(self, count: int) -> list[NDArray[np.intp] | None]:
         """The views of each ordered subset, or one None for all of them."""
-        if self.subsets == 1:
+        if self.subsets in (None, 1):
             return [None]
         return [np.arange(first, count, self.subsets) for first in range(self.subsets)]
 
@@ -210,8 +242,8 @@ class Method:
         values["penalty"] = getattr(self.penalty, "name", self.penalty)
         if self.penalty not in WEAK_PENALTIES:
             del values["anneal"], values["beta_factor"], values["beta_tolerance"], values["seed"]
-        else:
-            del values["tolerance"]
+        if self.anneals or self.iterations:
+            del values["distance"]
         return {name: value for name, value in values.items() if value is not None}
 
 

@@ -43,7 +43,9 @@ class SecondPass(NamedTuple):
     @classmethod
     def after(cls, first: Method) -> Self:
         """For a first pass with the contrast penalty, and about as exact as that was."""
-        left = min(max(25 * first.tolerance, 1e-9), 0.04)  # of the correction, which is some 10%
+        left = min(
+            max(25 * (first.tolerance or 0), 1e-9), 0.04
+        )  # of the correction, which is some 10%
         stiffness = min(30 * first.weighted.weight, 2500)  # which smooths over 50 pixels
         jacobi = 4 * stiffness / (1 + 4 * stiffness)  # bounds that method's rate of convergence
         relaxation = 2 / (1 + math.sqrt(1 - jacobi**2))

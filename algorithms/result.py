@@ -17,11 +17,14 @@ from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 
 # From the best ending to the worst.
-StopReason = Literal["converged", "misfit", "iterations", "callback", "limit", "interrupted"]
+StopReason = Literal[
+    "converged", "misfit", "stalled", "iterations", "callback", "limit", "interrupted"
+]
 
 ENDINGS: dict[StopReason, str] = {
     "converged": "converged",
     "misfit": "settled, but on an image that fits the counts badly",
+    "stalled": "not converged: it settled, but is not known to be at the optimum",
     "iterations": "stopped after the number of iterations that was asked for",
     "callback": "stopped by the callback",
     "limit": "not converged: it reached the limit on iterations",
@@ -118,6 +121,8 @@ class Result:
     energy: float | None = None  # and its final energy with the broken parabola
     fit: Fit | None = None  # of a reconstruction from counts
     failure: str | None = None  # what interrupted a volume, if an error did and not Ctrl-C
+    distance: float | None = None  # once converged: a bound on the relative L2 way to the optimum
+    passes: int | None = None  # over all the data, by the fast schedule
 
     @property
     def iterations(self) -> int:
@@ -131,6 +136,8 @@ class Result:
     @property
     def ending(self) -> str:
         """The stop reason in words."""
+        if self.stop_reason == "converged" and self.distance:
+            return f"converged, to within {100 * self.distance:.2g}% of the optimum"
         return f"incomplete: {self.failure}" if self.failure else ENDINGS[self.stop_reason]
 
     @property
@@ -159,7 +166,7 @@ class Result:
         if self.fit is None:
             return self
         fit = replace(self.fit, geometry=geometry)
-        misfit = fit.bad and self.stop_reason == "converged"
+        misfit = fit.bad and self.stop_reason in ("converged", "stalled")
         return replace(self, fit=fit, stop_reason="misfit" if misfit else self.stop_reason)
 
     def _repr_html_(self) -> str:
@@ -198,6 +205,6 @@ def side_by_side(parts: Sequence[Result]) -> Result:
         method=replace(parts[0].method, notes=tuple(dict.fromkeys(joined("notes")))),
         objective=sum(held, np.zeros(longest)),
         stop_reason=max((part.stop_reason for part in parts), key=get_args(StopReason).index),
-        check_error=joined("check_error", max),
+        **{name: joined(name, max) for name in ("check_error", "distance", "passes")},
         betas=None,
     )

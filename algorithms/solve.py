@@ -20,7 +20,8 @@ from dapsim.errors import InputError
 from dapsim.settings import unknown
 
 ITERATION_LIMIT = 10_000
-WINDOW = 10  # iterations over which gains are averaged, so that rounding cannot end a run
+FAST_ITERATION = 10  # the iterations that one of the fast schedule's counts for, toward that limit
+STILL = 1e-6  # the tolerance on a relative step, where none is given
 ROUNDING = 8  # units in the last place, by which a still image keeps moving
 
 Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
@@ -74,6 +75,10 @@ class Solvers:
         """The array whose cycles the result reports."""
         return self.array if self.solver == "array" else None
 
+    def word(self, method: Method) -> dap.DType:
+        """The floats of the solver that leads."""
+        return dap.dtype(f"float{method.precision if self.booked else 64}")
+
     def run(
         self,
         on_array: Callable[[Any], Solver],
@@ -92,8 +97,8 @@ class Solvers:
 
         An objective goes flat long before an image does.
         """
-        word = dap.dtype(f"float{method.precision if self.booked else 64}")
-        tolerance = max(method.tolerance, ROUNDING * word.epsilon)
+        asked = STILL if method.tolerance is None else method.tolerance
+        tolerance = max(asked, ROUNDING * self.word(method).epsilon)
 
         def plan(solver: Any, objective: Sequence[float]) -> Iterator[Controls]:
             while method.iterations or solver.change > tolerance:
@@ -122,23 +127,6 @@ def interruption() -> StopReason:
     return "interrupted"
 
 
-def has_settled(objective: Sequence[float], tolerance: float) -> bool:
-    """Whether the latest iterations gained, on average, under `tolerance` of the objective."""
-    if len(objective) <= WINDOW:
-        return False
-    return objective[-1] - objective[-1 - WINDOW] <= WINDOW * tolerance * abs(objective[-1])
-
-
-def steady_plan(method: Method) -> Plan:
-    """No controls: run for `method.iterations`, or else until the objective settles."""
-
-    def plan(solver: Solver, objective: Sequence[float]) -> Iterator[Controls]:
-        while method.iterations or not has_settled(objective, method.tolerance):
-            yield ()
-
-    return plan
-
-
 def iterate(
     start: Callable[[], Solver],
     method: Method,
@@ -162,6 +150,7 @@ def iterate(
     objective: list[float] = []
     history: list[Controls] = []
     steps = plan(solver, objective)
+    limit = ITERATION_LIMIT // (FAST_ITERATION if method.schedule == "fast" else 1)
     try:
         reason: StopReason = "converged"
         for controls in steps:
@@ -173,14 +162,14 @@ def iterate(
             if answer is True or answer is np.True_:
                 reason = "callback"
                 break
-            if len(objective) == (method.iterations or ITERATION_LIMIT):
+            if len(objective) == (method.iterations or limit):
                 reason = "iterations" if method.iterations else "limit"
                 break
     except KeyboardInterrupt:
         reason = interruption()
 
     if reason == "limit":
-        note = f"not converged in {ITERATION_LIMIT:,} iterations: give their number to run longer"
+        note = f"not converged in {limit:,} iterations: give their number to run longer"
         method = method.noted(note)
     each = round((array.ledger.cycles - ready) / max(len(objective), 1)) if array else None
     fields = solver.finish()

@@ -366,6 +366,8 @@ def result_keys(result: Result) -> dict[str, Any]:
         **cost_keys(result.ledger),
         "cycles_per_iteration": result.cycles_per_iteration,
         "energy": result.energy,
+        "distance": result.distance,
+        "passes": result.passes,
     }
     if result.check_error is not None:
         keys["check"] = {"relative_error": result.check_error}

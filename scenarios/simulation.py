@@ -27,8 +27,9 @@ class Estimation(Common):
     iterations: Iterations = None
 
     def method(self, **changes: Any) -> Method:
-        """These settings as a method, with `changes`. The penalty "none" takes no weight."""
+        """These settings as the papers' GEM, with `changes`. The penalty "none" has no weight."""
         given = self.model_dump(include={"iterations", "precision", "seed", "subsets"})
+        given["schedule"] = "shared"
         if changes.get("penalty") != "none":
             given["weight"] = self.weight
         return Method(**given | changes)
@@ -93,7 +94,7 @@ class Tomography(Estimation, Scan):
 
     counts: float | None = Field(None, gt=0)  # in all; by default, the phantom's own scale
     background: float = Field(0, ge=0, lt=1)  # its share of the counts
-    subsets: Subsets = Method.subsets
+    subsets: Subsets = 1
 
     def simulate(self, seed: int | None = None) -> tuple[Floats, Problem]:
         """The true image, and a noisy scan of it."""

@@ -15,6 +15,7 @@ from dapsim.algorithms.solve import Controls, Plan, Solver
 from dapsim.errors import InputError
 
 FEWEST = 5  # iterations at a temperature, as in Lee's runs: lines need a few to start breaking
+FEWEST_FAST = 2  # of the fast schedule, whose iterations have many steps each
 STRICTER = 200  # times, at the first temperature: any trace of the start left there can grow later
 SWEEPS = 1000  # of simulated annealing, unless the number of iterations is given
 DESCENT = 10  # of a given total, one iteration in so many is left for its final descent
@@ -24,7 +25,8 @@ MAX_TEMPERATURES = 10_000
 class Em(Solver, Protocol):
     """GEM, on the array or in the reference."""
 
-    x: Any
+    @property
+    def x(self) -> Any: ...
 
     def likelihood(self) -> float: ...
 
@@ -89,13 +91,14 @@ def beta_schedule(method: Method) -> list[float]:
 def annealing_plan(method: Method) -> Plan:
     """Each iteration's controls: beta and, for one that samples, the draw's number."""
     betas = beta_schedule(method)
+    fewest = FEWEST_FAST if method.schedule == "fast" else FEWEST
 
     def plan(annealer: Annealer, objective: Sequence[float]) -> Iterator[Controls]:
         def descend(beta: float, most: int | None = None) -> Iterator[Controls]:
             tolerance = method.beta_tolerance / (STRICTER if beta == betas[0] < betas[-1] else 1)
             for done in itertools.islice(itertools.count(1), most):
                 yield (beta,)
-                if done >= FEWEST and annealer.fall <= tolerance * annealer.deviance:
+                if done >= fewest and annealer.fall <= tolerance * annealer.deviance:
                     return
 
         total = method.iterations

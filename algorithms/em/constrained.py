@@ -135,7 +135,7 @@ def iteration(
             new.set(dap.maximum(moved, data.floor))
             reaction.set(dap.where(mixes, new_reaction, reaction))
         new.set(dap.maximum(rows.restore(new), data.floor))
-    ratio, likelihood = data.fit(new)
+    ratio, likelihood = counts.fit(new)
     with dap.section("objective"):
         objective = likelihood - prior.value(new) if prior else likelihood
         change = dap.maximum(abs(new - x).max() / new.max(), GROWTH * (1 - x / new).max())
@@ -217,7 +217,8 @@ def reconstruct_constrained(
 
 
 def _suitable(method: Method, problem: Problem) -> Method:
-    if method.anneals or method.subsets > 1 or method.schedule != "shared" or method.precision < 32:
+    method = replace(method, schedule=method.schedule or "shared", subsets=method.subsets or 1)
+    if method.anneals or method.has_subsets or method.schedule != "shared" or method.precision < 32:
         raise dap.InputError(
             "constrained GEM takes a convex penalty, one subset, the shared schedule, and a "
             "precision of 32 or 64: change the method"

@@ -50,9 +50,9 @@ def convergence_rate(
             f"the convergence factor of {pixels:,} pixels needs too large a matrix: the limit is "
             f"{MAX_PIXELS:,}, such as 64x64. Use a coarser image"
         )
-    if method.anneals or method.subsets > 1:
+    if method.anneals or method.has_subsets or method.schedule == "fast":
         raise dap.InputError(
-            "Lemma 3 is for GEM with one subset and no line process: change the method"
+            "Lemma 3 is for plain GEM, with one subset and no line process: change the method"
         )
     most = method.iterations or MAX_ITERATIONS
     method = replace(method, precision=64, iterations=most, post_filter=None)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.em.likelihood import Emission, load_emission
+from dapsim.algorithms.em.likelihood import Counts, Emission, load_emission
 from dapsim.algorithms.em.post_filter import post_filtered
-from dapsim.algorithms.method import Method
+from dapsim.algorithms.method import FLOOR, Method
 from dapsim.algorithms.penalties.m_steps import SiteRule
 from dapsim.algorithms.penalties.neighbors import Colors
 from dapsim.algorithms.problem import Image, Problem
+from dapsim.algorithms.sums import total, wide_sum
 from dapsim.algorithms.systems import to_user_image
 
 
@@ -35,33 +38,36 @@ class Prior(Protocol):
         """`rule(x, *controls)`: the M-step for a sweep that starts from x."""
 
 
-def ml_em(data: Emission, x: dap.Plane, ratio: dap.Plane) -> dap.Plane:
-    """x <- c / b, for each subset in turn."""
-    for k, counts in enumerate(data.subsets):
-        c = counts.expect(x, counts.ratio(x) if k else ratio)
-        with dap.section("M-step"):
-            x = dap.where(counts.b > 0, dap.maximum(c / counts.b, data.floor), x)
-    return x
+def m_step(
+    prior: Prior | None,
+    rule: SiteRule | None,
+    x: dap.Plane,
+    c: dap.Plane,
+    b: dap.Plane,
+    floor: dap.Plane,
+) -> dap.Plane:
+    """A prior's rule at each colour in turn or, with no prior, c / b."""
+    if prior is None or rule is None:
+        return dap.where(b > 0, dap.maximum(c / b, floor), x)
+    return prior.colors.sweep(x, lambda x: dap.maximum(rule(x, c, b), floor))
 
 
+@dap.program(fixed=["subsets"])
 def shared_gem(
-    data: Emission, prior: Prior, x: dap.Plane, ratio: dap.Plane, *controls: Any
+    data: Emission,
+    prior: Prior | None,
+    subsets: int,
+    x: dap.Plane,
+    ratio: dap.Plane,
+    *controls: Any,
 ) -> dap.Plane:
-    """For each subset, one E-step and then eq. 30 at every colour."""
-    count = len(data.subsets)
-    for k, counts in enumerate(data.subsets):
-        c, b = counts.expect(x, counts.ratio(x) if k else ratio), counts.b
-        with dap.section("M-step"):
-            if count > 1:  # a subset stands in for all the data
-                c, b = count * c, count * b
-            x = _sweep(prior.colors, prior.rule(x, *controls), x, c, b, data.floor)
-    return x
-
-
-def _sweep(
-    colors: Colors, rule: SiteRule, x: dap.Plane, c: dap.Plane, b: dap.Plane, floor: dap.Plane
-) -> dap.Plane:
-    return colors.sweep(x, lambda x: dap.maximum(rule(x, c, b), floor))
+    """One E-step, and then eq. 30 at every colour. `data` is one of so many subsets."""
+    [counts] = data.subsets
+    c, b = counts.expect(x, ratio), counts.b
+    with dap.section("M-step"):
+        if prior and subsets > 1:  # a subset stands in for all the data
+            c, b = subsets * c, subsets * b
+        return m_step(prior, prior and prior.rule(x, *controls), x, c, b, data.floor)
 
 
 def per_color_gem(
@@ -88,20 +94,26 @@ def iteration(
     ratio: dap.Plane,
     *controls: Any,
 ) -> tuple[dap.Plane, dap.Plane, dap.Plane, dap.Plane]:
-    """The next image, its ratio, its log-likelihood, and its objective (eq. 21).
+    """The next image, its ratio, its log-likelihood, and its objective.
 
     One projection serves both this iteration's objective and the next one's E-step.
     """
-    if prior is None:
-        x = ml_em(data, x, ratio)
+    if prior and schedule == "per-color":
+        x = per_color_gem(data, prior, x, ratio, *controls)
     else:
-        x = (shared_gem if schedule == "shared" else per_color_gem)(
-            data, prior, x, ratio, *controls
-        )
-    ratio, likelihood = data.fit(x)
-    with dap.section("objective"):
-        objective = likelihood if prior is None else likelihood - prior.value(x, *controls)
-    return x, ratio, likelihood, objective
+        x = shared_gem(data, prior, 1, x, ratio, *controls)
+    ratio, likelihood = data.subsets[0].fit(x)
+    return x, ratio, *objective(prior, [likelihood], x, *controls)
+
+
+@dap.program
+@dap.section("objective")
+def objective(
+    prior: Prior | None, likelihoods: Sequence[dap.Plane], x: dap.Plane, *controls: Any
+) -> tuple[dap.Plane, dap.Plane]:
+    """The log-likelihood of all the subsets, and eq. 21."""
+    likelihood = total(likelihoods)
+    return likelihood, likelihood - prior.value(x, *controls) if prior else likelihood
 
 
 @dap.program
@@ -110,8 +122,21 @@ def first_ratio(data: Emission, x: dap.Plane) -> dap.Plane:
     return data.subsets[0].ratio(x)
 
 
-class Gem:
-    """A reconstruction in progress on the array. With no prior it is ML-EM."""
+_ratio, _fit = dap.program(Counts.ratio), dap.program(Counts.fit)
+
+
+@dap.program
+@dap.section("stopping rule")
+def _squares(floor: dap.Plane, x: dap.Plane, other: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
+    """Of x and of its distance from the other, in a unit that keeps them within the word."""
+    unit = FLOOR / floor
+    return wide_sum((unit * x) ** 2), wide_sum((unit * (x - other)) ** 2)
+
+
+class Em:
+    """A reconstruction in progress on the array: the data, and the latest image."""
+
+    _likelihood: dap.Plane
 
     def __init__(
         self, array: dap.Array, problem: Problem, method: Method, prior: Prior | None
@@ -119,14 +144,15 @@ class Gem:
         self.prior = prior
         self._array, self._system, self._post_filter = array, problem.system, method.post_filter
         self.data, self.x = load_emission(array, problem, method, prior is not None)
-        self.ratio = first_ratio(self.data, self.x)
-        self._iteration = iteration.bind(self.data, prior, method.schedule)
 
-    def step(self, *controls: Any) -> float:
-        self.x, self.ratio, self._likelihood, objective = self._iteration(
-            self.x, self.ratio, *controls
-        )
-        return float(objective)
+    def level(self) -> float:
+        """The uniform image that gives all the counts."""
+        return float(self.data.floor) / FLOOR
+
+    def distance(self, x: dap.Plane, other: dap.Plane) -> float:
+        """In the L2 norm, over the size of x."""
+        size, apart = map(float, _squares(self.data.floor, x, other))
+        return math.sqrt(apart / size)
 
     def likelihood(self) -> float:
         """The latest step's log-likelihood, as minus a deviance."""
@@ -141,11 +167,12 @@ class Gem:
         That sum needs no projection: it is each pixel times its sensitivity, plus the background.
         """
         x = self.x.peek().astype(np.float64)
-        sums = (
-            (x * part.b.peek()).sum() + part.background.peek().sum(dtype=np.float64)
-            for part in self.data.subsets
-        )
-        return self._likelihood.peek().item(), float(sum(sums))
+        expected = sum((x * b.peek()).sum() for b in self._sensitivities())
+        expected += sum(part.background.peek().sum(dtype=np.float64) for part in self.data.subsets)
+        return self._likelihood.peek().item(), float(expected)
+
+    def _sensitivities(self) -> list[dap.Plane]:
+        return [part.b for part in self.data.subsets]
 
     def finish(self) -> dict[str, Any]:
         x = self.x
@@ -159,3 +186,44 @@ class Gem:
 
     def _for_user(self, x: Image, floor: Image) -> Image:
         return to_user_image(self._system, np.where(x <= 2 * floor, 0, x))
+
+
+class Gem(Em):
+    """The papers' iteration. With no prior it is ML-EM."""
+
+    stride = 1
+
+    def __init__(
+        self, array: dap.Array, problem: Problem, method: Method, prior: Prior | None
+    ) -> None:
+        super().__init__(array, problem, method, prior)
+        self.ratio = first_ratio(self.data, self.x)
+        self._iteration = iteration.bind(self.data, prior, method.schedule or "shared")
+
+    def step(self, *controls: Any) -> float:
+        self.x, self.ratio, self._likelihood, value = self._iteration(self.x, self.ratio, *controls)
+        return float(value)
+
+
+class OrderedSubsets(Em):
+    """An update from each subset in turn. Subsets of one size share their programs."""
+
+    def __init__(
+        self, array: dap.Array, problem: Problem, method: Method, prior: Prior | None
+    ) -> None:
+        super().__init__(array, problem, method, prior)
+        subsets = self.data.subsets
+        self.stride, self.ratio = len(subsets), first_ratio(self.data, self.x)
+        parts = (replace(self.data, subsets=(counts,)) for counts in subsets)
+        self._updates = [shared_gem.bind(part, prior, len(subsets)) for part in parts]
+        self._ratios = [_ratio.bind(counts) for counts in subsets]
+        self._fits = [_fit.bind(counts) for counts in subsets]
+
+    def step(self, *controls: Any) -> float:
+        x = self.x
+        for k, update in enumerate(self._updates):
+            x = update(x, self._ratios[k](x) if k else self.ratio, *controls)
+        ratios, likelihoods = zip(*(fit(x) for fit in self._fits), strict=True)
+        self._likelihood, value = objective(self.prior, likelihoods, x, *controls)
+        self.x, self.ratio = x, ratios[0]
+        return float(value)

@@ -26,6 +26,12 @@ def image_dtype(method: Method) -> dap.DType:
     return dap.dtype(f"float{max(method.precision, 24)}")
 
 
+def log_likelihood(y: dap.Plane, mean: dap.Plane, ratio: dap.Plane) -> dap.Plane:
+    """Eq. 43 as minus a deviance, whose terms are small near a good fit."""
+    logs = dap.log(dap.maximum(ratio, ratio.dtype.tiny))
+    return wide_sum(y - mean - y * logs)
+
+
 @dataclass(frozen=True)
 class HalfPrecision:
     """A system in 16-bit words. Each operand is scaled into their narrow range and back."""
@@ -67,13 +73,12 @@ class Counts:
             return self.y / mean
 
     def fit(self, x: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
-        """The ratio, and eq. 43 as minus a deviance, whose terms are small near a good fit."""
+        """The ratio, and the log-likelihood."""
         mean = self.mean(x)
         with dap.section("E-step"):
             ratio = self.y / mean
         with dap.section("objective"):
-            logs = dap.log(dap.maximum(ratio, ratio.dtype.tiny))
-            return ratio, wide_sum(self.y - mean - self.y * logs)
+            return ratio, log_likelihood(self.y, mean, ratio)
 
     def expect(self, x: dap.Plane, ratio: dap.Plane) -> dap.Plane:
         """The E-step: c, the counts that each pixel is expected to have given."""
@@ -88,12 +93,6 @@ class Counts:
 class Emission:
     subsets: tuple[Counts, ...]
     floor: dap.Plane
-
-    def fit(self, x: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
-        """The first subset's ratio, for the next E-step, and the whole log-likelihood."""
-        ratios, likelihoods = zip(*(counts.fit(x) for counts in self.subsets), strict=True)
-        with dap.section("objective"):
-            return ratios[0], total(likelihoods)
 
 
 def load_emission(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,11 @@ from dapsim.algorithms.em.background import with_smooth_background
 from dapsim.algorithms.em.consistency import noise_deviance
 from dapsim.algorithms.em.defaults import with_defaults
 from dapsim.algorithms.em.diagnosis import diagnose
-from dapsim.algorithms.em.gem import Gem
+from dapsim.algorithms.em.gem import Gem, OrderedSubsets
 from dapsim.algorithms.em.post_filter import checked_width
+from dapsim.algorithms.em.schedule import FastSchedule, Steps, with_schedule
+from dapsim.algorithms.em.stopping import StoppingRule
+from dapsim.algorithms.em.variance_reduced import VarianceReduced
 from dapsim.algorithms.method import Method, SolverName
 from dapsim.algorithms.problem import (
     Floats,
@@ -27,10 +31,12 @@ from dapsim.algorithms.problem import (
     nonnegative,
 )
 from dapsim.algorithms.result import Fit, Result
-from dapsim.algorithms.solve import Callback, Solver, Solvers, steady_plan
+from dapsim.algorithms.solve import Callback, Solver, Solvers
 
 MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
 MAX_SQUARED = 19  # decades of a value whose own square just fits
+
+Scheduler = Callable[[Steps], FastSchedule]
 
 
 def reconstruct(
@@ -50,7 +56,7 @@ def reconstruct(
     """
     solvers = Solvers(array, solver, check)
     problem, method = with_smooth_background(problem, checked_method(method or Method(), problem))
-    method = with_defaults(method, [problem])
+    method = with_schedule(with_defaults(method, [problem]), problem.system)
     has_data = not (solvers.booked and solvers.booked.engine == "count")
     noise = noise_deviance(problem.counts) if has_data else 0
     geometry = diagnose(problem) if has_data and check_geometry else None
@@ -60,14 +66,18 @@ def reconstruct(
         likelihood, expected = (solver.em if method.anneals else solver).accounts()
         return {"fit": Fit(max(-2 * likelihood, 0.0), noise, expected, counts)}
 
-    return solvers.run(
-        partial(_on_array, problem, method),
-        partial(_in_reference, problem, method),
+    word = solvers.word(method)
+    fast = partial(FastSchedule, problem, method, word.epsilon, [])
+    rule = StoppingRule(problem, method, word.bits, word.epsilon)
+    result = solvers.run(
+        partial(_on_array, problem, method, fast),
+        partial(_in_reference, problem, method, fast),
         method,
-        annealing_plan(method) if method.anneals else steady_plan(method),
+        annealing_plan(method) if method.anneals else rule,
         callback,
         fit if has_data else None,
-    ).diagnosed(geometry)
+    )
+    return (result if method.anneals else rule.judged(result)).diagnosed(geometry)
 
 
 def estimate(
@@ -87,25 +97,29 @@ def estimate(
     return replace(result, method=replace(method, penalty=result.method.penalty))
 
 
-def _on_array(problem: Problem, method: Method, array: dap.Array) -> Solver:
-    if method.anneals:
-        lined = priors.weak_on_array(array, problem.system, method)
-        return Annealer(Gem(array, problem, method, lined), lined, method)
-    return Gem(array, problem, method, priors.roughness_on_array(array, problem.system, method))
+def _on_array(problem: Problem, method: Method, fast: Scheduler, array: dap.Array) -> Solver:
+    load = priors.weak_on_array if method.anneals else priors.roughness_on_array
+    prior: Any = load(array, problem.system, method)
+    given = (array, problem, method, prior)
+    plain = OrderedSubsets if method.has_subsets else Gem
+    em: Any = fast(VarianceReduced(*given)) if method.schedule == "fast" else plain(*given)
+    return Annealer(em, prior, method) if method.anneals else em
 
 
-def _in_reference(problem: Problem, method: Method) -> Solver:
-    from dapsim.algorithms.reference import gem  # scipy is slow to import
+def _in_reference(problem: Problem, method: Method, fast: Scheduler) -> Solver:
+    from dapsim.algorithms.reference import gem, variance_reduced  # scipy is slow to import
 
-    if method.anneals:
-        lined = priors.weak_in_reference(problem.system, method)
-        return Annealer(gem.Gem(problem, method, lined), lined, method)
-    return gem.Gem(problem, method, priors.roughness_in_reference(problem.system, method))
+    load = priors.weak_in_reference if method.anneals else priors.roughness_in_reference
+    prior: Any = load(problem.system, method)
+    given = (problem, method, prior)
+    steps = variance_reduced.VarianceReduced
+    em: Any = fast(steps(*given)) if method.schedule == "fast" else gem.Gem(*given)
+    return Annealer(em, prior, method) if method.anneals else em
 
 
 def checked_method(method: Method, problem: Problem) -> Method:
     """Refuse settings that do not suit this problem, and give the initial image its shape."""
-    if method.subsets > (views := len(problem.counts)):
+    if (method.subsets or 1) > (views := len(problem.counts)):
         raise dap.InputError(f"{method.subsets} subsets are more than the {views} views: use fewer")
     _check_range("the largest count", problem.counts.max(), MAX_DECADES, method.precision)
     _check_range("the weight", method.weight or 0, 3 * MAX_DECADES, method.precision)

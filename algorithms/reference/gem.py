@@ -64,7 +64,8 @@ class Gem:
         self.prior, self.schedule = prior, method.schedule
         self._system, self._post_filter = problem.system, method.post_filter
         self.subsets = [Counts(problem, views) for views in method.views(len(problem.counts))]
-        b = np.sum([counts.b for counts in self.subsets], axis=0)
+        self.stride = len(self.subsets)
+        self.b = b = np.sum([counts.b for counts in self.subsets], axis=0)
         detected = sum(counts.y.sum() for counts in self.subsets)
         self.floor = FLOOR * (detected or 1) / b.sum()
         net = max(
@@ -92,6 +93,14 @@ class Gem:
         self.x, self.mean = x, means[0]
         self._likelihood = sum(map(Counts.likelihood, self.subsets, means))
         return self._likelihood - (self.prior.value(x, *controls) if self.prior else 0)
+
+    def level(self) -> float:
+        """The uniform image that gives all the counts."""
+        return float(self.floor / FLOOR)
+
+    def distance(self, x: Floats, other: Floats) -> float:
+        """In the L2 norm, over the size of x."""
+        return float(np.linalg.norm((x - other) / self.floor) / np.linalg.norm(x / self.floor))
 
     def likelihood(self) -> float:
         """The latest step's log-likelihood, as minus a deviance."""

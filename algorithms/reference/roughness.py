@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 from dapsim.algorithms import penalties
 from dapsim.algorithms.coloring import Coloring, color_lattice, color_permutations
-from dapsim.algorithms.method import Boundary, Method
+from dapsim.algorithms.method import CHORD, Boundary, Method
 from dapsim.algorithms.penalties import Penalty
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.errors import InputError
@@ -99,6 +99,14 @@ class Roughness:
             best = solve(c, b, lambda values: (links @ values)[chosen], x)
             return np.where(links.sum(axis=1)[chosen] > 0, best, c / b)
 
+    def approach(self, x: Floats, c: Floats, b: Floats, sites: Mask) -> Floats:
+        """Eq. 30 if it has a closed form, or else with parabolas that have h's slopes at x."""
+        if (self.penalty.h, self.penalty.both_ways) in _CLOSED_FORMS:
+            return self.maximize(x, c, b, sites)
+        x, chosen = x.ravel(), sites.ravel()
+        springs, pulls = (self.weight * self._g(x, chosen, k)(x)[chosen] for k in (_spring, _pull))
+        return positive_root(np.maximum(springs, np.finfo(float).tiny), b[sites] - pulls, c[sites])
+
     @cached_property
     def _links(self) -> sparse.csr_array:
         """The weight times each pair of neighbours' shift weight."""
@@ -161,6 +169,16 @@ def _slope(h: Callable[[Floats, Floats], Floats], site: Floats, other: Floats) -
     """A central difference, whose step stays short of 0."""
     step = np.minimum(DIFFERENCE * np.maximum(site, other), site / 64)
     return np.asarray((h(site + step, other) - h(site - step, other)) / (2 * step))
+
+
+def _spring(h: Callable[[Floats, Floats], Floats], site: Floats, other: Floats) -> Floats:
+    """The slope over the distance from the neighbour."""
+    site = np.where(abs(site - other) < CHORD * site, other + CHORD * site, site)
+    return np.asarray(np.maximum(_slope(h, site, other) / (site - other), 0))
+
+
+def _pull(h: Callable[[Floats, Floats], Floats], site: Floats, other: Floats) -> Floats:
+    return _spring(h, site, other) * other
 
 
 def positive_root(a: Floats, b: Floats, c: Floats) -> Floats:

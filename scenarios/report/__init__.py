@@ -152,7 +152,7 @@ def _warnings(results: Mapping[str, Result]) -> list[str]:
 
 
 def _doubts(result: Result) -> Iterator[str]:
-    if result.stop_reason in ("limit", "interrupted"):
+    if result.stop_reason in ("stalled", "limit", "interrupted"):
         yield result.ending
     if result.fit and result.fit.bad:
         yield str(result.fit.geometry)

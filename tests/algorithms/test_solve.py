@@ -40,9 +40,10 @@ def test_a_number_of_iterations_is_exact_and_the_limit_says_so(monkeypatch):
     exact = reconstruct(PROBLEM, Method(iterations=500))
     assert (exact.iterations, exact.stop_reason) == (500, "iterations")
     monkeypatch.setattr(solve, "ITERATION_LIMIT", 12)
-    cut = reconstruct(PROBLEM)
-    assert (cut.iterations, cut.stop_reason) == (12, "limit")
-    assert "not converged" in cut.notes[-1]
+    for schedule, most in ("shared", 12), ("fast", 1):
+        cut = reconstruct(PROBLEM, Method(schedule=schedule))
+        assert (cut.iterations, cut.stop_reason) == (most, "limit")
+        assert "not converged" in cut.notes[-1]
 
 
 @SOLVERS

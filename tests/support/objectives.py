@@ -37,15 +37,15 @@ def scan(size=16, counts=3e4, phantom="brain", views=None, background=0.05, seed
     return phantoms.simulate(system, body.activity, counts, background, seed)
 
 
-def objective(problem, method):
+def objective(problem, method, system=None):
     """A function of the image that gives its objective and that objective's gradient."""
-    system, y = operator(problem.system), problem.counts
+    system, y = system or operator(problem.system), problem.counts
 
     def evaluate(x):
         mean = problem.efficiency * system.forward(x) + problem.background
         value = -special.kl_div(y, mean).sum()
         gradient = system.back(problem.efficiency * (y / mean - 1))
-        for axis in (0, 1):
+        for axis in range(x.ndim):
             for step in (1, -1):
                 cost, slope = EDGES[method.penalty](x, np.roll(x, step, axis), method.delta)
                 present = np.ones(x.shape)
@@ -57,9 +57,9 @@ def objective(problem, method):
     return evaluate
 
 
-def optimum(problem, method):
+def optimum(problem, method, system=None):
     """The best image, by L-BFGS on its square root."""
-    evaluate, shape = objective(problem, method), problem.system.image_shape
+    evaluate, shape = objective(problem, method, system), problem.system.image_shape
 
     def loss(roots):
         value, gradient = evaluate(roots.reshape(shape) ** 2)

@@ -27,6 +27,7 @@ _SAID_ELSEWHERE = {
     *("penalty", "weight", "break_cost", "notes"),
     *("iterations", "stop reason", "cycles per iteration", "colours"),
 }
+_SCHEDULES = {"fast": "fast schedule", "shared": "shared E-step", "per-color": "E-step per colour"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,10 +127,11 @@ def _write_report(output: Output, estimate: Estimate, pngs: Mapping[str, list[by
 def _summary(estimate: Estimate) -> dict[str, object]:
     result, timeline, fewest = estimate.result, estimate.timeline, estimate.fewest_iterations
     span = "" if fewest in (None, result.iterations) else f"{fewest:,} to "
+    passes = f", in {result.passes:,} passes over the data" if result.passes else ""
     rows: dict[str, object] = {
         "data": "\n".join([estimate.data, *estimate.header.notes]),
         "method": "\n".join([describe(result.method), *result.notes]),
-        "iterations": f"{span}{result.iterations:,} ({result.ending})",
+        "iterations": f"{span}{result.iterations:,}{passes} ({result.ending})",
         **{name: fact for name, fact in result.facts.items() if name not in _SAID_ELSEWHERE},
         **estimate.rows,
         **terminal.cost_rows(result.ledger, result.cycles_per_iteration),
@@ -150,4 +152,6 @@ def describe(method: Method) -> str:
             parts.append(f"{name.replace('_', ' ')} {settings[name]:.4g}")
     if "anneal" in settings:
         parts.append("quenched" if method.anneal == "quench" else f"{method.anneal} annealing")
-    return ", ".join(parts + [f"{method.subsets} subsets"] * (method.subsets > 1))
+    if method.schedule:
+        parts.append(_SCHEDULES[method.schedule])
+    return ", ".join(parts + [f"{method.subsets} subsets"] * method.has_subsets)

@@ -260,7 +260,8 @@ def test_ctrl_c_keeps_the_latest_image(monkeypatch, slices):
         4,
     )
     problem = Problem(ParallelBeam(Geometry(SIZE, VIEWS, SIZE, slices=slices)), y)
-    expected = reconstruct(problem, Method("none", iterations=4), solver=solver).image
+    method = Method("none", iterations=4, schedule="fast")
+    expected = reconstruct(problem, method, solver=solver).image
     np.testing.assert_array_equal(np.load("out/image.npy"), expected)
 
 
