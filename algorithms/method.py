@@ -26,7 +26,6 @@ FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a resu
 LEAST_NET = 2.0**-4  # of all counts: the first image explains this much, whatever the background
 REACH = 2.0**-16  # of the largest: a bin or a pixel with less sensitivity takes no part
 TRUST = 2.0  # a subset's estimate of the expected counts stays within this factor of a snapshot's
-CHORD = 2.0**-12  # of a pixel: the shortest step over which a penalty's curvature is measured
 FILTER_REACH = 4.0  # standard deviations, at which the post-filter is cut off
 
 

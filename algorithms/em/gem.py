@@ -67,7 +67,7 @@ def shared_gem(
     with dap.section("M-step"):
         if prior and subsets > 1:  # a subset stands in for all the data
             c, b = subsets * c, subsets * b
-        return m_step(prior, prior and prior.rule(x, *controls), x, c, b, data.floor)
+        return m_step(prior, prior.rule(x, *controls) if prior else None, x, c, b, data.floor)
 
 
 def per_color_gem(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -95,6 +98,19 @@ class Emission:
     floor: dap.Plane
 
 
+_kept: ContextVar[dict[Any, Sequence[LoadedSystem]] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def systems_kept() -> Iterator[None]:
+    """Keep each system's tables on the array, for the next problem that has the same system."""
+    token = _kept.set({})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+
+
 def load_emission(
     array: dap.Array, problem: Problem, method: Method, fill: bool
 ) -> tuple[Emission, dap.Plane]:
@@ -117,7 +133,11 @@ def load_emission(
         return Counts(loaded, *_usable(loaded, shape, y, efficiency, background))
 
     chosen = method.views(system.data_shape[0])
-    subsets = list(map(load_counts, load_subsets(array, system, word, chosen), chosen))
+    if (kept := _kept.get()) is None:
+        kept = {}
+    if (key := (array, system, word, len(chosen))) not in kept:
+        kept[key] = load_subsets(array, system, word, chosen)
+    subsets = list(map(load_counts, kept[key], chosen))
     initial = None
     if method.initial is not None:
         held = to_array_image(system, np.asarray(method.initial))

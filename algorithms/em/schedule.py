@@ -204,7 +204,7 @@ class FastSchedule:
 
 
 def with_schedule(method: Method, system: System) -> Method:
-    """The method with a schedule and a number of subsets. Its penalty has been chosen."""
+    """The method with a schedule and a number of subsets."""
     to_the_limit = not method.iterations and method.tolerance is None
     schedule = method.schedule or ("fast" if to_the_limit and _suits(method) else "shared")
     subsets = method.subsets or (_subsets(system) if schedule == "fast" else 1)

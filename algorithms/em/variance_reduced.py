@@ -8,17 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import dapsim as dap
 from dapsim.algorithms.em.gem import Em, Prior, m_step
 from dapsim.algorithms.em.likelihood import Counts, log_likelihood
-from dapsim.algorithms.method import CHORD, TRUST, Method
-from dapsim.algorithms.penalties.differentiation import Leaf, slope_of, value_of
-from dapsim.algorithms.penalties.m_steps import Roughness, SiteRule, positive_root
+from dapsim.algorithms.method import TRUST, Method
+from dapsim.algorithms.penalties.m_steps import Roughness, SiteRule
 from dapsim.algorithms.problem import Problem
-from dapsim.algorithms.sums import total
 
 
 class Snapshot(NamedTuple):
@@ -59,32 +57,15 @@ def advance(
         scaled = then * (ahead / a)
         c = dap.clip(c, dap.minimum(then, scaled) * (1 / TRUST), dap.maximum(then, scaled) * TRUST)
     with dap.section("M-step"):
-        new = m_step(prior, prior and _quick_rule(prior, ahead, *controls), ahead, c, b, floor)
+        rule: SiteRule | None
+        if type(prior) is Roughness:  # and not one of its closed forms
+            rule = prior.approach
+        else:
+            rule = prior.rule(ahead, *controls) if prior else None
+        new = m_step(prior, rule, ahead, c, b, floor)
     with dap.section("momentum"):
         push = momentum * (new - x)
         return new, dap.maximum(dap.where(push > 0, new + push, new * (new / (new - push))), floor)
-
-
-def _quick_rule(prior: Prior, x: dap.Plane, *controls: Any) -> SiteRule:
-    return partial(_approach, prior) if type(prior) is Roughness else prior.rule(x, *controls)
-
-
-def _approach(prior: Roughness, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
-    """One step toward the best x, for a penalty that has no closed form.
-
-    Each edge becomes the parabola about its neighbour that has h's slope at x. So the step is 0
-    only at the best x. For Huber and log cosh the parabola lies above h, and it cannot overshoot.
-    """
-    around, least, springs, pulls = prior.neighbors, CHORD * x, [], []
-    for link in around.links():
-        other = around.at(link, x)
-        site = dap.where(abs(x - other) < least, other + least, x)
-        slope = value_of(slope_of(prior._edge(link, Leaf(site, slope=1), x)))
-        spring = around.where(link, dap.maximum(slope / (site - other), 0), 0)
-        springs.append(around.weighted(link, spring))
-        pulls.append(springs[-1] * other)
-    stiffness = dap.maximum(prior.weight * total(springs), x.dtype.tiny)
-    return positive_root(stiffness, b - prior.weight * total(pulls), c)
 
 
 @dap.program
@@ -92,7 +73,9 @@ def _approach(prior: Roughness, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap
 def _plain(
     prior: Prior | None, b: dap.Plane, floor: dap.Plane, x: dap.Plane, u: dap.Plane, *controls: Any
 ) -> dap.Plane:
-    return m_step(prior, prior and prior.rule(x, *controls), x, dap.maximum(x * b + u, 0), b, floor)
+    return m_step(
+        prior, prior.rule(x, *controls) if prior else None, x, dap.maximum(x * b + u, 0), b, floor
+    )
 
 
 @dap.program

@@ -20,6 +20,8 @@ from dapsim.errors import InputError
 
 Discrepancy = Callable[..., Any]  # h(x, xi) or h(x, xi, delta), written with NumPy's functions
 
+CHORD = 2.0**-12  # of a pixel: the shortest step over which a penalty's curvature is measured
+
 # For the weak membrane and plate, in both solvers. Log-odds past the limit change no energy, and
 # stopping there leaves every pixel tied to its neighbours.
 MAX_LOG_ODDS = 32.0

@@ -113,6 +113,23 @@ class Roughness:
             site.set(dap.where(dap.where(rising, step < high, step > low), step, best))
         return self._better(site, x, c, b)
 
+    def approach(self, x: dap.Plane, c: dap.Plane, b: dap.Plane) -> dap.Plane:
+        """One cheap step toward the best x, for a schedule that checks the objective itself.
+
+        Each edge becomes the parabola about its neighbour that has h's slope at x. So the step is
+        0 only at the best x. For Huber and log cosh the parabola lies above h: it cannot overshoot.
+        """
+        around, least, springs, pulls = self.neighbors, penalties.CHORD * x, [], []
+        for link in around.links():
+            other = around.at(link, x)
+            site = dap.where(abs(x - other) < least, other + least, x)
+            slope = _plane(slope_of(self._edge(link, Leaf(site, slope=1), x)), x)
+            spring = around.where(link, dap.maximum(slope / (site - other), 0), 0)
+            springs.append(around.weighted(link, spring))
+            pulls.append(springs[-1] * other)
+        stiffness = dap.maximum(self.weight * total(springs), x.dtype.tiny)
+        return positive_root(stiffness, b - self.weight * total(pulls), c)
+
     def _newton(
         self, site: dap.Plane, x: dap.Plane, c: dap.Plane, b: dap.Plane
     ) -> tuple[dap.Plane, dap.Plane]:

@@ -13,8 +13,8 @@ from scipy import sparse, special
 
 from dapsim.algorithms import penalties
 from dapsim.algorithms.coloring import Coloring, color_lattice, color_permutations
-from dapsim.algorithms.method import CHORD, Boundary, Method
-from dapsim.algorithms.penalties import Penalty
+from dapsim.algorithms.method import Boundary, Method
+from dapsim.algorithms.penalties import CHORD, Penalty
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.errors import InputError
 

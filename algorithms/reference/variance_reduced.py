@@ -60,13 +60,13 @@ class VarianceReduced(Gem):
         return new, np.maximum((new + rise) / (1 + fall / new), self.floor)
 
     def plain(self, at: Snapshot, *controls: Any) -> Floats:
-        rule = self.prior and self.prior.rule(at.x, *controls)
+        rule = self.prior.rule(at.x, *controls) if self.prior else None
         return self._m_step(rule, at.x, self._expected(at))
 
     def _quick_rule(self, x: Floats, *controls: Any) -> SiteRule | None:
         if isinstance(self.prior, Roughness):
             return self.prior.approach
-        return self.prior and self.prior.rule(x, *controls)
+        return self.prior.rule(x, *controls) if self.prior else None
 
     def _expected(self, at: Snapshot) -> Floats:
         return np.asarray(np.maximum(at.x * self.b + at.excess, 0))

@@ -19,6 +19,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
 
 from dapsim.algorithms.em.defaults import with_defaults
+from dapsim.algorithms.em.likelihood import systems_kept
 from dapsim.algorithms.em.reconstruct import reconstruct
 from dapsim.algorithms.method import (
     ITERATIONS,
@@ -133,18 +134,20 @@ def run(settings: Settings) -> Outcome:
     stops = set(np.geomspace(min(3, last), last, EARLY_STOPS).round().astype(int).tolist())
     moments: dict[Case, Moments] = defaultdict(lambda: Moments(truth.shape))
     array = settings.array()  # one for all, so that each program is prepared once
-    solve = partial(reconstruct, array=array, solver=settings.solver)
+    solve = partial(reconstruct, array=array, solver=settings.solver, check_geometry=False)
 
     def stop_early(step: Step) -> None:
         if step.iteration in stops:
             moments[Case("none", None, step.iteration)].add(step.image())
 
-    for realization in range(settings.realizations):
-        _, problem = settings.scan(realization)
-        for (penalty, factor), method in methods.items():
-            result = solve(problem, method, callback=None if factor else stop_early)
-            if factor:
-                moments[Case(penalty, factor, last)].add(result.image)
+    with systems_kept():
+        for realization in range(settings.realizations):
+            _, scan = settings.scan(realization)
+            problem = Problem(first.system, scan.counts, scan.background)
+            for (penalty, factor), method in methods.items():
+                result = solve(problem, method, callback=None if factor else stop_early)
+                if factor:
+                    moments[Case(penalty, factor, last)].add(result.image)
 
     rows: dict[Case, Row] = {
         case: case._asdict() | {"weight": methods[case[:2]].weight} | found.figures(truth)

@@ -10,7 +10,7 @@ from dapsim.scenarios.cli.shared import options, terminal
 from dapsim.scenarios.cli.shared.volume_options import VolumeOptions
 from dapsim.scenarios.output import Output, cost_keys
 
-ITERATIONS = 100
+ITERATIONS, FAST_ITERATIONS = 100, 5
 
 
 @options.flattened
@@ -35,7 +35,7 @@ def estimate(
 ) -> dict[str, Any]:
     """Count the cycles, time and memory of a reconstruction, with no data.
 
-    With no data nothing converges, so --iterations is 100 by default.
+    With no data nothing converges, so --iterations is 100 by default, or 5 if fast.
     """
     from dataclasses import replace
 
@@ -49,7 +49,8 @@ def estimate(
     if size is None:
         raise InputError("an estimate needs the image's side: add --size N")
     if method.iterations is None:
-        method = replace(method, iterations=ITERATIONS)
+        count = FAST_ITERATIONS if method.schedule == "fast" else ITERATIONS
+        method = replace(method, iterations=count)
     with Output(out, "estimate", overwrite) as output:
         views, bins = (size if n is None else n for n in (views, bins))
         scan = volume.scan(inputs.blank(views, slices, bins, Header()), geometry, physics)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dapsim.algorithms.em.reconstruct import checked_method, reconstruct
+from dapsim.algorithms.em.schedule import with_schedule
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Image
 from dapsim.algorithms.result import Result
@@ -47,7 +48,7 @@ def solve(
         # The array knows only what had been asked of it so far, so count the whole run.
         needs = estimate_volume(
             stand_in(scan, attenuated=False),
-            replace(method, iterations=2, initial=None),
+            replace(with_schedule(method, scan.volume.camera), iterations=4, initial=None),
             hardware.array().machine,
             hardware.mapping,
             independent_slices=scan.settings["independent_slices"],
