@@ -205,6 +205,7 @@ def side_by_side(parts: Sequence[Result]) -> Result:
         method=replace(parts[0].method, notes=tuple(dict.fromkeys(joined("notes")))),
         objective=sum(held, np.zeros(longest)),
         stop_reason=max((part.stop_reason for part in parts), key=get_args(StopReason).index),
-        **{name: joined(name, max) for name in ("check_error", "distance", "passes")},
+        **{name: joined(name, max) for name in ("check_error", "passes")},
+        distance=joined("distance", max) if all(part.distance for part in parts) else None,
         betas=None,
     )

@@ -225,6 +225,8 @@ def _suitable(method: Method, problem: Problem) -> Method:
         )
     if method.post_filter or len(problem.system.image_shape) > 2:
         raise dap.InputError("constrained GEM takes one slice, and no post-filter")
+    if method.distance != Method.distance:
+        raise dap.InputError("constrained GEM stops by tolerance: give that in place of distance")
     method = with_defaults(method, [problem])
     if penalty := method.roughness:
         convexity = check_convexity(penalty, method.delta or 1.0, method.delta or 1.0)
