@@ -60,13 +60,14 @@ def price(graph: Graph, machine: Machine, mapping: Mapping) -> Price:
     made = set(program.results) - set(program.params)
     returned = sum(footprint(value.type, machine) for value in graph.results)
     holders["planes returned unchanged"] = returned - sum(buffer.bits for buffer in made)
-    charges = tuple(_charge(step, machine) for step in program.steps())
+    orders = (Charge(o.op, "broadcast", o.cycles, 0.0, o.per_trip) for o in program.orders())
+    charges = (*orders, *(_charge(step, machine) for step in program.steps()))
     return Price(charges, holders.total(), tuple((+holders).most_common()))
 
 
 def _charge(step: Step, machine: Machine) -> Charge:
     op, cycles, source = step.op, step.cycles, None
-    for override in machine.overrides:
+    for override in machine.overrides if step.number is None else ():
         if op.name in ELEMENTWISE and override.operation == f"{op.args[0].type.dtype}.{op.name}":
             overridden = override.cycles * step.layout.words
             if overridden <= cycles or not _is_special(step, machine):

@@ -53,8 +53,8 @@ FLOORS = {
     "dapsim": (
         "bits.custom "
         "bits.stepper micro.listing micro.table analysis timeline profile array ledger library "
-        "language gpu bits fast count engine costs analysis.events micro machine routes ir dtypes "
-        "display cache settings errors"
+        "language gpu bits fast count engine costs analysis.events micro tuning machine routes "
+        "ir dtypes display cache settings errors"
     ),
 }
 ORDER = [

@@ -66,10 +66,7 @@ class _Held(NamedTuple):
     name: str
     addresses: range
     value: Value | None = None  # None for scratch
-
-    @property
-    def bits(self) -> int:
-        return self.value.type.dtype.bits if self.value else MAX_SCRATCH
+    bits: int = MAX_SCRATCH  # of one word, which may be shorter than its type
 
     def spelled(self, first: int, last: int) -> str:
         offsets = first - self.addresses.start, last - self.addresses.start
@@ -136,7 +133,8 @@ class Camera:
             name = name if newest.get(name, buffer) is buffer else f"earlier {name}"
             taken[name] += 1
             name += "'" * (taken[name] - 1)
-            return _Held(name, self._addresses(buffer, buffer.bits), value)
+            bits = run.program.plan.stored(value).bits
+            return _Held(name, self._addresses(buffer, buffer.bits), value, bits)
 
         held = [labelled(buffer) for buffer in values if buffer in operands]
         if step and (bits := step.routine.scratch_bits):
@@ -171,7 +169,7 @@ class Camera:
         return Panel(held.name, detail, (*planes[::-1],), self._numbers(value, grids))
 
     def _numbers(self, value: Value, grids: Sequence[NDArray[Any]]) -> tuple[tuple[str, ...], ...]:
-        dtype = value.type.dtype
+        dtype = self._run.program.plan.computed(value)
         if dtype.kind in ("bool", "route"):
             return ()
         shifted = [grid[self._window].astype(np.uint64) << k for k, grid in enumerate(grids)]

@@ -81,6 +81,7 @@ class Tenancy(NamedTuple):
 def tenancies(program: Microprogram, params: Sequence[Value]) -> list[Tenancy]:
     """All of a program's, the earliest first."""
     found = [Tenancy(-1, *pair) for pair in zip(program.params, params, strict=True)]
+    made = {program.plan.origin(op): op.results for op in program.plan.graph.walk()}
 
     def settle(since: float, values: Sequence[Value]) -> None:
         homes = program.homes
@@ -89,7 +90,7 @@ def tenancies(program: Microprogram, params: Sequence[Value]) -> list[Tenancy]:
     def visit(items: Sequence[Item]) -> None:
         for item in items:
             if isinstance(item, Step):
-                settle(item.time, item.op.body.params[1:] if item.op.body else item.op.results)
+                settle(item.time, item.op.body.params[1:] if item.op.body else made[item.op])
             elif isinstance(item, Loop | Sweep):
                 visit(item.body)
             if isinstance(item, Loop) and item.op.body:

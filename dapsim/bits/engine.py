@@ -14,9 +14,10 @@ from dapsim.bits.processor import Processor, Region
 from dapsim.dtypes import RouteType
 from dapsim.ir import Graph, Op, Type
 from dapsim.machine import Machine, Mapping
+from dapsim.micro.control import Order, Register
 from dapsim.micro.layout import Layout
 from dapsim.micro.lowering import lower
-from dapsim.micro.memory import Buffer
+from dapsim.micro.memory import Buffer, View
 from dapsim.micro.movement.highways import transferring
 from dapsim.micro.program import Item, Loop, Probe, Step, Sweep
 from dapsim.micro.words import decode, encode
@@ -27,12 +28,13 @@ class BitEngine:
     def __init__(self, machine: Machine, mapping: Mapping) -> None:
         self.machine, self.mapping = machine, mapping
         self.processor = Processor(machine)
+        self.control_cycles = 0  # of the control unit's own instructions
         self._peeked = 0
 
     @property
     def cycles(self) -> int:
         """The micro-instructions run so far, those of loading and reading included."""
-        return self.processor.cycles - self._peeked
+        return self.processor.cycles + self.control_cycles - self._peeked
 
     def layout(self, type: Type) -> Layout:
         return Layout.of(type, self.machine, self.mapping)
@@ -95,14 +97,17 @@ class BitRunner:
 
     def __call__(self, planes: Sequence[Region], scalars: Sequence[float]) -> list[Region]:
         run = Execution(self, planes, scalars)
-        for _ in run.steps(self.program.items):
-            self.engine.processor.run()
+        for item in run.steps(self.program.items):
+            if isinstance(item, Order):
+                self.engine.control_cycles += item.cycles
+            else:
+                self.engine.processor.run()
         self.tallies += np.array([run.counts[op] for op in self.graph.tallied], np.int64)
         return run.results()
 
 
 class Execution:
-    """The control unit's part in one call: it starts each routine and keeps count of loops."""
+    """The control unit's part in one call: its own instructions, routines and loops."""
 
     def __init__(
         self, runner: BitRunner, planes: Sequence[Region], scalars: Sequence[float]
@@ -110,6 +115,7 @@ class Execution:
         self.runner, self.scalars = runner, scalars
         self.program, self.processor = runner.program, runner.engine.processor
         self.counts: Counter[Op] = Counter()
+        self.registers: dict[Register, int] = {}
         self.workspace = self.processor.find_room(self.program.workspace_bits)
         self.regions = dict(zip(self.program.params, planes, strict=True))
 
@@ -117,7 +123,18 @@ class Execution:
         region = self.regions.get(buffer)
         return start + (region.address if region else self.workspace + buffer.offset)
 
-    def steps(self, items: Sequence[Item], plane: int = 0) -> Iterator[Step]:
+    def locate(self, view: View, plane: int = 0) -> int:
+        buffer, start = view.locate(plane)
+        if view.moved and buffer is view.buffer:
+            start += sum(self.registers[register] for register in view.moved)
+        return self.address(buffer, start)
+
+    def scalar(self, source: int | Register | None) -> int:
+        if isinstance(source, Register):
+            return self.registers[source]
+        return self.processor.number if source is None else source
+
+    def steps(self, items: Sequence[Item], plane: int = 0) -> Iterator[Step | Order]:
         """Each step, started. The caller runs it to its end before asking for the next."""
         processor = self.processor
         for item in items:
@@ -126,26 +143,32 @@ class Execution:
             elif isinstance(item, Sweep):
                 for each in range(item.depth):
                     yield from self.steps(item.body, each)
+            elif isinstance(item, Order):
+                yield item
+                self.registers[item.out] = item.result(self.registers, self.scalars)
             elif isinstance(item, Probe):
                 occupied = self.runner.occupied[item.op]
-                mask = processor.store[self.address(*item.mask.locate()) :][: len(occupied)]
+                mask = processor.store[self.locate(item.mask) :][: len(occupied)]
                 self.counts[item.op] += int(np.bitwise_count(mask & occupied).sum())
             else:
-                if item.op.name == "argument":
+                if item.number:
+                    processor.number = self.registers[item.number] % (1 << 64)
+                elif item.op.name == "argument":
                     word, rounding = item.op.result.type.dtype, self.runner.engine.machine.rounding
                     processor.number = int(encode(self.scalars[item.op.attr], word, rounding))
-                operands = (self.address(*view.locate(plane)) for view in item.operands)
+                operands = (self.locate(view, plane) for view in item.operands)
                 processor.start(item.routine, [self.address(self.program.scratch), *operands])
                 yield item
 
-    def _loop(self, loop: Loop) -> Iterator[Step]:
-        word = loop.op.args[0].type.dtype
-        trips = int(word.cast(self.processor.number)) if loop.trips is None else loop.trips
+    def _loop(self, loop: Loop) -> Iterator[Step | Order]:
+        trips = self.scalar(loop.trips)
+        if loop.trips is None:
+            trips = int(loop.op.args[0].type.dtype.cast(trips))
         for trip in range(trips):
             self.counts[loop.op] += 1
-            self.processor.number = trip
+            self.registers[loop.counter] = trip
             yield from self.steps(loop.body)
-            if loop.op.attr and self.processor.number:
+            if self.scalar(loop.flag):
                 break
 
     def results(self) -> list[Region]:

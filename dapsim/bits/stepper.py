@@ -17,6 +17,7 @@ from dapsim.errors import InputError
 from dapsim.ir import Place
 from dapsim.language.program import Program
 from dapsim.language.rules import unfolded
+from dapsim.micro.control import Order
 from dapsim.micro.isa import Source
 from dapsim.micro.listing import spell
 
@@ -36,15 +37,25 @@ class Stepper:
         self._steps = self._run.steps(self._run.program.items)
         self._step = next(self._steps, None)
         self._start = self._engine.cycles
+        self._waited = 0  # cycles into one of the control unit's instructions
         self.step(0)
 
     def step(self, cycles: int = 1) -> None:
-        """Run this many instructions, or all that are left."""
+        """Run this many cycles, or all that are left."""
         if cycles < 0:
             raise InputError("a program cannot run backward: make a new Stepper")
         stop = min(self.cycles + cycles, sys.maxsize)
-        while self._step and self._processor.run(stop - self.cycles):
+        while self._step and self._advance(stop - self.cycles):
             self._step = next(self._steps, None)
+
+    def _advance(self, cycles: int) -> bool:
+        """Run on for up to `cycles`, and say whether the present step has ended."""
+        if not isinstance(self._step, Order):
+            return self._processor.run(cycles)
+        cycles = min(cycles, self._step.cycles - self._waited)
+        self._engine.control_cycles += cycles
+        self._waited = (self._waited + cycles) % self._step.cycles
+        return cycles > 0 and not self._waited
 
     def finish(self) -> Any:
         """Run to the end, and give what the program returns with its planes as NumPy arrays."""
@@ -62,6 +73,8 @@ class Stepper:
         """The next instruction, with its planes' addresses, or None at the end."""
         if not self._step:
             return None
+        if isinstance(self._step, Order):
+            return str(self._step)
         instruction, bases = self._processor.upcoming()
         return spell(instruction, lambda address: bases[address.base] + address.offset)
 
@@ -94,6 +107,11 @@ class Stepper:
 
     def _repr_html_(self) -> str:
         return self.draw()._repr_html_()
+
+    @property
+    def registers(self) -> dict[str, int]:
+        """Those of the control unit's registers that have been set."""
+        return {str(register): number for register, number in self._run.registers.items()}
 
     @property
     def q(self) -> NDArray[np.bool_]:

@@ -6,7 +6,28 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dapsim.micro.assembler import Assembler
-from dapsim.micro.isa import ONE, ZERO, A, Bit, Source, Word, extended, inverted
+from dapsim.micro.isa import ONE, ZERO, A, Action, Bit, Q, Source, Word, extended, inverted
+
+
+def _significant(word: Word) -> tuple[Word, bool]:
+    """A word without the bits that only extend it, and whether its last is a sign."""
+    bits = len(word)
+    while bits > 1 and word[bits - 1] == word[bits - 2]:
+        bits -= 1
+    return (word[: bits - 1], False) if word[bits - 1] == ZERO else (word[:bits], True)
+
+
+def _digits(word: Word) -> list[tuple[int, Bit, bool]]:
+    """Each digit's place, its bit, and whether it counts as negative. Zeros are left out."""
+    bits, signed = _significant(word)
+    plain = [(k, bit, signed and k == len(bits) - 1) for k, bit in enumerate(bits) if bit != ZERO]
+    if any(bit != ONE for _, bit, _ in plain):
+        return plain
+    # In a constant, a run of ones is a difference: 7 is 8 - 1.
+    number = sum((-1 if minus else 1) << k for k, _, minus in plain)
+    changes = (3 * number ^ number) >> 1
+    recoded = [(k, ONE, bool(number >> k + 1 & 1)) for k in range(len(word)) if changes >> k & 1]
+    return min(plain, recoded, key=len)
 
 
 @dataclass(frozen=True)
@@ -20,10 +41,54 @@ class Integers:
     def sub(self, out: Word, a: Word, b: Word) -> None:
         self.asm.subtract(out, a, b)
 
+    def add_where(self, out: Word, a: Word, b: Word, mask: Bit, minus: bool) -> None:
+        """a + b or a - b where the mask holds, and a elsewhere."""
+        asm = self.asm
+        if out == a:
+            asm.activate(mask)
+            return (asm.subtract if minus else asm.add)(out, a, b, masked=True)
+        asm.emit(Action.LOAD_C, ONE if minus else ZERO)
+        for plane, x, y in zip(out, a, b, strict=True):
+            term = asm.test_all(y, mask)
+            asm.add_bits(~term if minus else term, x)
+            asm.store(plane, Q)
+
     def mul(self, out: Word, a: Word, b: Word) -> None:
-        if a[0].source is Source.ZERO:
-            a, b = b, a  # a constant multiplier needs a row only for each of its ones
-        self.asm.multiply(out, a, b)
+        """One row of long multiplication for each digit of the factor that has fewer."""
+        if a[0].source is Source.ZERO or (
+            b[0].source is not Source.ZERO and len(_digits(a)) < len(_digits(b))
+        ):
+            a, b = b, a
+        (a_bits, a_signed), (b_bits, b_signed) = _significant(a), _significant(b)
+        plain = len(b_bits) == len(out) or not (a_signed or b_signed)
+        if plain and len(b_bits) > 1 and b[0].source is not Source.ZERO:
+            return self.asm.multiply(out, a_bits if not a_signed else a, b_bits)
+        asm, total, low, high = self.asm, [ZERO], 0, 0
+        least = -(1 << len(a_bits) - 1) if a_signed else 0
+        ends = least, least + (1 << len(a_bits)) - 1
+        for place, factor, minus in _digits(b):
+            first, signed = total == [ZERO], low < 0
+            terms = [(-end if minus else end) << place for end in ends]
+            low, high = low + min(terms), high + max(terms)
+            stop = min(max(max(~low, high).bit_length() + (low < 0), place + 1), len(out))
+            old, span, row = extended(total, stop, signed), out[place:stop], a[: stop - place]
+            if masked := factor != ONE:
+                asm.activate(factor)
+            if first and not masked:
+                asm.fill(out[:place], ZERO)
+            else:
+                asm.copy(out[:stop], old)
+                old = out[:stop]
+            if minus:
+                asm.subtract(span, [] if first else old[place:], row, masked)
+            elif first:
+                asm.copy(span, row, masked)
+            else:
+                asm.add(span, old[place:], row, masked=masked)
+            total = out[:stop]
+        asm.copy(out[: len(total)], total)
+        if rest := out[len(total) :]:
+            asm.fill(rest, total[-1] if low < 0 else ZERO)
 
     def neg(self, out: Word, a: Word) -> None:
         self.asm.subtract(out, [], a)
@@ -109,6 +174,7 @@ class Integers:
         self.asm.copy(out, extended([ZERO] * places + a, len(out)))
 
     def shr(self, out: Word, a: Word, places: int) -> None:
-        self.asm.copy(out[: -places or None], a[places:])
-        if places:
-            self.asm.fill(out[-places:], self._sign(a))
+        kept = a[places:][: len(out)]
+        self.asm.copy(out[: len(kept)], kept)
+        if rest := out[len(kept) :]:
+            self.asm.fill(rest, self._sign(a))

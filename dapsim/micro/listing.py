@@ -7,7 +7,9 @@ from pathlib import PurePath
 from typing import Any
 
 from dapsim.array import Array
+from dapsim.ir import Op
 from dapsim.language.program import Program
+from dapsim.micro.control import Order
 from dapsim.micro.isa import Action, Address, Call, Instruction, Routine, Source
 from dapsim.micro.lowering import lower
 from dapsim.micro.memory import View
@@ -101,6 +103,10 @@ def _runs(starts: Sequence[int | None], zeros: str) -> Iterator[str]:
         k += count
 
 
+def _line(op: Op) -> str:
+    return f"{PurePath(op.place.file).name}:{op.place.line}"
+
+
 def listing(array: Array, program: Program[..., Any], *args: Any, **kwargs: Any) -> str:
     """What a call would run: the control unit's program, and then each routine once."""
     micro = lower(array.graph(program, *args, **kwargs), array.machine, array.mapping)
@@ -116,26 +122,31 @@ def listing(array: Array, program: Program[..., Any], *args: Any, **kwargs: Any)
         return labels[routine]
 
     def where(view: View, depth: int) -> str:
+        moved = "".join(f"+{register}" for register in view.moved)
         if depth == 1 or len(view.starts) == 1:
             buffer, start = view.locate()
-            return places[buffer] + (f"+{start}" if start else "")
+            return places[buffer] + (f"+{start}" if start else "") + moved * (buffer is view.buffer)
         zeros = places[view.buffers[-1]]
-        return f"{places[view.buffer]}[{', '.join(_runs(view.starts[:depth], zeros))}]"
+        return f"{places[view.buffer]}{moved}[{', '.join(_runs(view.starts[:depth], zeros))}]"
 
     def control(items: Sequence[Item], indent: str) -> Iterator[str]:
         for item in items:
             if isinstance(item, Loop):
-                count = "N" if item.trips is None else item.trips
-                yield f"{indent}loop {count} times{', or until N' if item.op.attr else ''}:"
+                count, flag = ("N" if x is None else x for x in (item.trips, item.flag))
+                until = f", or until {flag}" if item.op.attr else ""
+                yield f"{indent}loop {count} times, counting in {item.counter}{until}:"
                 yield from control(item.body, indent + "    ")
             elif isinstance(item, Sweep):
                 yield f"{indent}for each of {item.depth} planes:"
                 yield from control(item.body, indent + "    ")
             elif isinstance(item, Step):
                 views = (where(view, item.depth) for view in item.operands)
-                bases = ", ".join((places[micro.scratch], *views))
-                file, line, _ = item.op.place
-                yield f"{indent}{label(item.routine)}({bases})  # {PurePath(file).name}:{line}"
+                number = [f"N = {item.number}"] if item.number else []
+                bases = ", ".join((places[micro.scratch], *views, *number))
+                yield f"{indent}{label(item.routine)}({bases})  # {_line(item.op)}"
+            elif isinstance(item, Order):
+                length = f", {item.cycles} cycles" if item.cycles > 1 else ""
+                yield f"{indent}{item}  # {_line(item.op)}{length}"
 
     def call(item: Call) -> str:
         bases = (

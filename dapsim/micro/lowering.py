@@ -11,13 +11,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import PurePath
+from typing import NamedTuple
 
-from dapsim.dtypes import RouteType
+from dapsim.dtypes import RouteType, boolean, int64
 from dapsim.errors import ProgramError
-from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Block, Graph, Op, Value, reads
+from dapsim.ir import COL, DEPTH, ELEMENTWISE, ROW, Block, Graph, Op, Type, Value, reads
 from dapsim.machine import Machine, Mapping
 from dapsim.micro import memory
 from dapsim.micro.assembler import clearing, copying, repeat
+from dapsim.micro.control import Order, Register, duration
 from dapsim.micro.isa import Routine
 from dapsim.micro.layout import Layout
 from dapsim.micro.memory import Buffer, View
@@ -31,6 +33,8 @@ from dapsim.micro.program import Item, Kind, Loop, Microprogram, Probe, Step
 from dapsim.micro.reductions import reducing
 from dapsim.micro.sweeps import swept
 from dapsim.micro.words import IN_PLACE, Input, encode, word_routine
+from dapsim.tuning.plan import Plan
+from dapsim.tuning.ranges import shortest
 
 MAX_LENGTH = 1 << 20  # of an axis whose elements must be routed one by one
 
@@ -49,11 +53,11 @@ def _uncollected() -> Iterator[None]:
 
 @_uncollected()
 def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
-    lowering = _Lowering(graph, machine, mapping)
+    lowering = _Lowering(Plan(graph), machine, mapping)
     for value in graph.params:
         buffer = Buffer("a parameter", lowering.layout(value).planes, 0, 0)
         lowering.homes[value] = View.of(buffer, value.type.depth)
-    items = _Block(lowering, graph).lowered()
+    items = _Block(lowering, lowering.graph).lowered()
     lowering.touch(lowering.homes[value] for value in graph.results)
     params, results = (
         tuple(lowering.homes[value].buffer for value in values)
@@ -62,15 +66,24 @@ def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
     scratch = Buffer("scratch for microcode", lowering.scratch_bits, 0, lowering.clock)
     program, buffers = swept(items, results), (*lowering.buffers, scratch)
     return Microprogram(
-        program, params, results, buffers, scratch, memory.place(buffers), lowering.homes
+        program,
+        params,
+        results,
+        buffers,
+        scratch,
+        memory.place(buffers),
+        lowering.homes,
+        lowering.plan,
     )
 
 
 class _Lowering:
     """What all of a program's blocks share."""
 
-    def __init__(self, graph: Graph, machine: Machine, mapping: Mapping) -> None:
-        self.graph, self.machine, self.mapping = graph, machine, mapping
+    def __init__(self, plan: Plan, machine: Machine, mapping: Mapping) -> None:
+        self.plan, self.machine, self.mapping = plan, machine, mapping
+        self.graph = graph = plan.graph
+        self.registers: dict[Value, Register] = {}
         self.homes: dict[Value, View] = {}
         self.buffers: list[Buffer] = []
         self.clock = 0
@@ -80,11 +93,23 @@ class _Lowering:
         for op in graph.walk():
             carried = op.args[1:] + op.body.results if op.body else ()
             self.stored.update(carried or op.args[: _stored_args(op)])
-        self.read = {value for op in graph.walk() for value in op.args} | self.stored
         self.dense = {op.args[0] for op in graph.walk() if _crosses_planes(op)}
 
     def layout(self, value: Value) -> Layout:
-        return Layout.of(value.type, self.machine, self.mapping)
+        return Layout.of(self.stored_type(value), self.machine, self.mapping)
+
+    def stored_type(self, value: Value) -> Type:
+        return Type(self.plan.stored(value), value.type.shape)
+
+    def register(self, value: Value) -> Register:
+        return self.registers.setdefault(value, Register(len(self.registers)))
+
+    def scalar(self, value: Value) -> Register | int | None:
+        """What the control unit knows a value as, if it does."""
+        if value not in self.plan.scalars:
+            return None
+        number = self.graph.constant(value)
+        return self.register(value) if number is None else int(number)
 
     def allocate(self, value: Value, op: Op, bits: int | None = None) -> Buffer:
         name = f"{value.type} made at {PurePath(op.place.file).name}:{op.place.line}"
@@ -143,10 +168,19 @@ def _stored_args(op: Op) -> int:
     return 0 if op.name in ELEMENTWISE or op.body else 2 if op.name in ("update", "move") else 1
 
 
+class _Carried(NamedTuple):
+    """A value that the PEs keep from one trip of a loop to the next."""
+
+    param: Value
+    following: Value
+    home: Buffer
+
+
 class _Block:
     """Lowers one block. A result takes over a buffer whose value has died, where it can."""
 
-    def __init__(self, lowering: _Lowering, block: Block, carried: Sequence[Buffer] = ()) -> None:
+    def __init__(self, lowering: _Lowering, block: Block, carried: Sequence[_Carried] = ()) -> None:
+        self.plan = lowering.plan
         self.shared, self.block, self.homes = lowering, block, lowering.homes
         self.items: list[Item] = []
         self.position = 0
@@ -155,9 +189,9 @@ class _Block:
         self.tenants: dict[Buffer, Value] = {}  # of the buffers that this block may write
         self.viewed: dict[Buffer, int] = {}  # the last position at which a view reads each
         self.corners = corners(block, lowering.layout, lowering.machine)
-        self.wanted = dict(zip(block.results, carried, strict=False))
-        for param, buffer in zip(block.params[1:], carried, strict=False):
-            self.settle(param, buffer)
+        self.wanted = {following: home for _, following, home in carried}
+        for param, _, home in carried:
+            self.settle(param, home)
 
     def lowered(self) -> list[Item]:
         for position, op in enumerate(self.block.ops):
@@ -169,6 +203,8 @@ class _Block:
                 self.items.append(Probe(op, self.homes[op.args[0]]))
             elif op.name == "shortcut":
                 continue
+            elif op.result in self.plan.scalars and op.name != "const":
+                self.scalar_work(op)
             elif op.name in ELEMENTWISE and op.name != "broadcast":
                 self.elementwise(op, op.name, op.args)
             elif (view := self.addressed(op)) is not None:
@@ -177,7 +213,7 @@ class _Block:
                 self.elementwise(op, op.name, op.args)
             elif op.name != "const":
                 self.other(op)
-            elif op.result in self.shared.stored:
+            elif op.result in self.shared.stored and self.plan.in_pes(op.result):
                 self.elementwise(op, "broadcast", op.results)
             used = (*reads(op), *op.results)
             self.shared.touch([self.homes[value] for value in used if value in self.homes])
@@ -192,8 +228,8 @@ class _Block:
         dying = [
             buffer
             for value in reusable
-            if value.type == result.type
-            and self.last_use[value] == self.position
+            if self.last_use[value] == self.position
+            and self.shared.layout(value) == self.shared.layout(result)
             and value in self.homes
             and self.tenants.get(buffer := self.homes[value].buffer) is value
             and self.viewed.get(buffer, -1) < self.position
@@ -229,13 +265,47 @@ class _Block:
         value: Value,
         depth: int = 1,
         per_trip: bool = False,
+        number: Register | None = None,
     ) -> None:
         shared = self.shared
         routine = packed(routine, shared.machine.alu_bits)
         shared.scratch_bits = max(shared.scratch_bits, routine.scratch_bits)
         shared.touch(operands)
-        layout, time = shared.layout(value), shared.clock
-        self.items.append(Step(op, kind, routine, (*operands,), layout, time, depth, per_trip))
+        op, layout, time = self.plan.origin(op), shared.layout(value), shared.clock
+        step = Step(op, kind, routine, (*operands,), layout, time, depth, per_trip, number)
+        self.items.append(step)
+
+    def order(
+        self,
+        op: Op,
+        name: str,
+        result: Value,
+        *args: Value | int,
+        per_trip: bool = False,
+    ) -> Register:
+        """Give the control unit an instruction."""
+        shared, ranges = self.shared, self.plan.ranges
+        known = (x if isinstance(x, int) else shared.scalar(x) for x in args)
+        operands = tuple(x for x in known if x is not None)
+        cycles = duration(name, [shortest(*ranges[x]).bits for x in args if isinstance(x, Value)])
+        out, op = shared.register(result), self.plan.origin(op)
+        self.items.append(Order(op, name, out, result.type.dtype, operands, cycles, per_trip))
+        return out
+
+    def scalar_work(self, op: Op) -> None:
+        if op.name == "convert" and op.result.type.dtype == boolean:
+            self.order(op, "ne", op.result, *op.args, 0)
+        else:
+            self.order(op, op.name, op.result, *op.args, *[op.attr] * (op.attr is not None))
+        self.announce(op, op.result)
+
+    def announce(self, op: Op, value: Value, per_trip: bool = False) -> None:
+        """Send the PEs one of the control unit's scalars, if they need it."""
+        shared = self.shared
+        if self.plan.in_pes(value):
+            home = self.settle(value, shared.allocate(value, op))
+            routine = highways.announcing(self.plan.filled(value))
+            self.emit(op, "broadcast", routine, [home], value, 1, per_trip, shared.register(value))
 
     def addressed(self, op: Op) -> View | None:
         """The result as a view of its operand, if no element need move."""
@@ -245,11 +315,16 @@ class _Block:
             if op.name not in ("broadcast", "index"):
                 _check_length(op, op.result.type.depth, "planes")
             return self.homes[op.args[0]].pick(planes)
+        if op.name == "index" and op.attr == (DEPTH,) and self.plan.indexes_directly(op):
+            first = self.homes[op.args[0]].pick([0])
+            address = self.order(op, "address", Value(Type(int64, ())), op.args[1], first.size)
+            return replace(first, moved=(*first.moved, address))
         if op.name == "reshape":
             new, old = map(self.shared.layout, (op.result, *op.args))
             if _lie_alike(new, old):
-                (buffer, start), size = self.homes[op.args[0]].locate(), new.plane.planes
-                return View(buffer, size, range(start, start + new.planes, size))
+                view, size = self.homes[op.args[0]], new.plane.planes
+                buffer, start = view.locate()
+                return View(buffer, size, range(start, start + new.planes, size), None, view.moved)
         return None
 
     def alias(self, op: Op, view: View) -> None:
@@ -274,20 +349,25 @@ class _Block:
 
     def elementwise(self, op: Op, name: str, args: Sequence[Value]) -> None:
         shared, rounding = self.shared, self.shared.machine.rounding
-        own = find(shared.machine, args[0].type.dtype, name)
-        out = self.claim(op, op.result, [args[k] for k in IN_PLACE.get(name, ()) if not own])
+        written = self.plan.origin(op)
+        as_written = written.name == name and len(written.args) == len(args)
+        own = find(shared.machine, written.args[0].type.dtype, name) if as_written else None
+        reusable = (0,) if name != "where" and len(args) == 3 else IN_PLACE.get(name, ())
+        out = self.claim(op, op.result, [args[k] for k in reusable if not own])
         inputs, stored = [], [op.result]
         for value in args:
-            dtype, number = value.type.dtype, shared.graph.constant(value)
+            dtype, number = self.plan.computed(value), shared.graph.constant(value)
             if number is not None:
                 inputs.append(Input(dtype, int(encode(number, dtype, rounding))))
             else:
                 inputs.append(Input(dtype, overwritten=self.homes[value].buffer is out.buffer))
                 stored += [] if inputs[-1].overwritten else [value]
         places = op.attr if name in ("shl", "shr") else None
-        routine = word_routine(
-            name, op.result.type.dtype, (*inputs,), rounding, places, shared.machine.pe, own
-        )
+        word, filled = self.plan.computed(op.result), self.plan.filled(op.result)
+        if name == "convert" and inputs[0].dtype.kind == "float":
+            word = op.result.type.dtype  # whose limits it saturates at
+        pe = shared.machine.pe
+        routine = word_routine(name, word, (*inputs,), rounding, places, pe, own, filled)
         routine = _each_word(routine, (*(shared.layout(value).plane for value in stored),))
         kind: Kind = "broadcast" if name == "broadcast" else "arithmetic"
         operands = [self.homes[value] for value in stored]
@@ -303,7 +383,7 @@ class _Block:
             depth = 1
         else:
             new, *old = (layout.plane for layout in (new, *old))
-        args = op.args
+        args, number = op.args, None
         kind: Kind = "communication"
         match op.name:
             case "argument":
@@ -331,13 +411,17 @@ class _Block:
                 routine = reshaping(new, old[0])
             case "reduce":
                 name, axis = op.attr
-                dtypes, rounding = (result.type.dtype, args[0].type.dtype), shared.machine.rounding
+                dtypes = self.plan.stored(result), self.plan.stored(args[0])
+                rounding = shared.machine.rounding
                 kind, routine = "reduction", reducing(name, *dtypes, old[0], axis, rounding)
             case "index" | "update":
                 _check_route(op)
                 planes, numbers = args[: -len(op.attr)], args[-len(op.attr) :]
+                indices: highways.Indices
                 indices = (*zip(op.attr, map(shared.graph.constant, numbers), strict=True),)
                 args = (*planes, *(n for n in numbers if shared.graph.constant(n) is None))
+                if args != planes and self.plan.indexes_directly(op):
+                    args, indices, number = planes, ((*op.attr, "N"),), shared.register(numbers[0])
                 kind = "arithmetic" if op.attr == (DEPTH,) else "broadcast"
                 build = highways.indexing if op.name == "index" else highways.updating
                 routine = build(new, old[len(planes) - 1], indices)
@@ -346,43 +430,47 @@ class _Block:
         else:
             out = self.claim(op, result)
         worked = args[0] if op.name in ("reduce", "update") else result
-        self.emit(op, kind, routine, [out, *(self.homes[value] for value in args)], worked, depth)
+        operands = [out, *(self.homes[value] for value in args)]
+        self.emit(op, kind, routine, operands, worked, depth, number=number)
         if op.name == "resize" and (added := result.type.depth - depth):
             rest = replace(out, starts=out.starts[depth:])
             self.emit(op, "arithmetic", clearing(out.size), [rest], result, added)
 
     def loop(self, op: Op, body: Block) -> None:
         shared, count = self.shared, op.args[0]
-        if (fixed := shared.graph.constant(count)) is None:
+        if (trips := shared.scalar(count)) is None:
             self.emit(
                 op, "reduction", highways.reading(count.type.dtype.bits), [self.homes[count]], count
             )
-        carried = [
-            self.inherit(op, result, initial, reads(op).count(initial) == 1).buffer
-            for result, initial in zip(op.results, op.args[1:], strict=True)
-        ]
-        inner, counter = _Block(shared, body, carried), body.params[0]
-        if counter in shared.read:
-            home = inner.settle(counter, shared.allocate(counter, op))
-            routine = highways.announcing(counter.type.dtype.bits)
-            inner.emit(op, "broadcast", routine, [home], counter, per_trip=True)
+        carried, counted = [], []
+        for initial, param, following, result in zip(
+            op.args[1:], body.params[1:], body.results, op.results, strict=False
+        ):
+            if param in self.plan.scalars:  # the result's register holds it between trips
+                self.order(op, "convert", result, initial)
+                counted.append((param, following, result))
+            else:
+                home = self.inherit(op, result, initial, reads(op).count(initial) == 1)
+                carried.append(_Carried(param, following, home.buffer))
+        inner, counter = _Block(shared, body, carried), shared.register(body.params[0])
+        inner.announce(op, body.params[0], per_trip=True)
+        for param, _, result in counted:
+            inner.order(op, "convert", param, result, per_trip=True)
+            inner.announce(op, param, per_trip=True)
         inner.lowered()
         shared.clock += 1
-        if op.attr:
-            flag = body.results[-1]
-            inner.emit(
-                op, "reduction", highways.reading(1), [self.homes[flag]], flag, per_trip=True
-            )
+        if (flag := shared.scalar(last := body.results[-1]) if op.attr else 0) is None:
+            inner.emit(op, "reduction", highways.reading(1), [self.homes[last]], last, 1, True)
         inner.carry(op, carried)
-        self.items.append(Loop(op, fixed, (*inner.items,)))
+        for _, following, result in counted:
+            inner.order(op, "convert", result, following, per_trip=True)
+        self.items.append(Loop(self.plan.origin(op), trips, counter, (*inner.items,), flag))
+        for _, _, result in counted:
+            self.announce(op, result)
 
-    def carry(self, op: Op, carried: Sequence[Buffer]) -> None:
+    def carry(self, op: Op, carried: Sequence[_Carried]) -> None:
         """End a trip: copy home the values that were made elsewhere, as if all at once."""
-        strays = {
-            home: value
-            for home, value in zip(carried, self.block.results, strict=False)
-            if self.homes[value].buffer is not home
-        }
+        strays = {home: value for _, value, home in carried if self.homes[value].buffer is not home}
         sources = {home: self.homes[value] for home, value in strays.items()}
         for home, value in strays.items():
             if sources[home].buffer in strays:

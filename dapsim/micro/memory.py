@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+
+from dapsim.micro.control import Register
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class View:
     size: int  # the bits of one plane
     starts: Sequence[int | None]  # None means the plane in `zeros`. A single one broadcasts
     zeros: Buffer | None = None
+    moved: tuple[Register, ...] = ()  # what run-time indices add to the starts
 
     @staticmethod
     def of(buffer: Buffer, depth: int = 1) -> View:
@@ -48,7 +51,7 @@ class View:
         first = starts[0] or 0
         dense = range(first, first + len(starts) * self.size, self.size)
         zeros = self.zeros if None in starts else None
-        return View(self.buffer, self.size, dense if starts == [*dense] else (*starts,), zeros)
+        return replace(self, starts=dense if starts == [*dense] else (*starts,), zeros=zeros)
 
     def is_dense(self, depth: int) -> bool:
         """Whether it is `depth` planes that lie one after another."""

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from dapsim.ir import Op, Value
+from dapsim.micro.control import Order, Register
 from dapsim.micro.isa import Routine
 from dapsim.micro.layout import Layout
 from dapsim.micro.memory import Buffer, View
+from dapsim.tuning.plan import Plan
 
 Kind = Literal["arithmetic", "communication", "broadcast", "reduction", "I/O"]
 
@@ -25,6 +27,7 @@ class Step(NamedTuple):
     time: int  # on the clock that measures the lives of buffers
     depth: int = 1  # it runs once for each of this many planes, in a `Sweep`
     per_trip: bool = False  # it is a loop's own work, done on each trip
+    number: Register | None = None  # the routine starts with this in N
 
     @property
     def cycles(self) -> int:
@@ -46,20 +49,22 @@ class Probe(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """N holds the count on entry unless that is fixed, and the trip's number as the body starts.
+    """Its count and its flag are each a constant, a register, or None for N.
 
-    The body of a loop that can stop early ends with its flag in N.
+    The PEs put a count in N just before the loop, and a flag at the end of the body.
     """
 
     op: Op
-    trips: int | None
+    trips: int | Register | None
+    counter: Register
     body: tuple[Item, ...]
+    flag: int | Register | None = 0  # true ends the loop early
 
 
-Item = Step | Sweep | Probe | Loop
+Item = Step | Order | Sweep | Probe | Loop
 
 
-def leaves(items: Sequence[Item]) -> Iterator[Step | Probe]:
+def leaves(items: Sequence[Item]) -> Iterator[Step | Order | Probe]:
     for item in items:
         if isinstance(item, Loop | Sweep):
             yield from leaves(item.body)
@@ -76,6 +81,10 @@ class Microprogram:
     scratch: Buffer  # for the routines' own use
     workspace_bits: int
     homes: Mapping[Value, View]  # where each stored value lies
+    plan: Plan
 
     def steps(self) -> Iterator[Step]:
         return (item for item in leaves(self.items) if isinstance(item, Step))
+
+    def orders(self) -> Iterator[Order]:
+        return (item for item in leaves(self.items) if isinstance(item, Order))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from dapsim.micro.control import Order
 from dapsim.micro.memory import Buffer, View
 from dapsim.micro.program import Item, Loop, Probe, Step, Sweep, leaves
 
@@ -20,7 +21,9 @@ def swept(items: Sequence[Item], results: Sequence[Buffer]) -> tuple[Item, ...]:
     return (*_swept(items, uses),)
 
 
-def _accesses(item: Step | Probe) -> list[tuple[Buffer, View]]:
+def _accesses(item: Step | Order | Probe) -> list[tuple[Buffer, View]]:
+    if isinstance(item, Order):
+        return []
     views = item.operands if isinstance(item, Step) else (item.mask,)
     return [(buffer, view) for view in views for buffer in view.buffers]
 
@@ -43,7 +46,7 @@ def _swept(items: Sequence[Item], uses: Counter[Buffer]) -> Iterator[Item]:
         position += len(chain) or 1
 
 
-def _chain(items: Sequence[Item], depth: int) -> Iterator[Step | Probe]:
+def _chain(items: Sequence[Item], depth: int) -> Iterator[Step | Order | Probe]:
     """The leading steps that can share a sweep, and items among them that can run before it."""
     views: dict[Buffer, set[View]] = {}
     written: set[Buffer] = set()
@@ -68,7 +71,7 @@ def _chain(items: Sequence[Item], depth: int) -> Iterator[Step | Probe]:
         yield item
 
 
-def _cut(chain: Sequence[Step | Probe], uses: Counter[Buffer]) -> Iterator[Item]:
+def _cut(chain: Sequence[Step | Order | Probe], uses: Counter[Buffer]) -> Iterator[Item]:
     """A sweep keeps all its operands alive, so each ends as soon as no passing stack needs it."""
     steps = {k: item for k, item in enumerate(chain) if isinstance(item, Step) and item.depth > 1}
     inside = Counter(buffer for step in steps.values() for buffer, _ in _accesses(step))
@@ -84,7 +87,7 @@ def _cut(chain: Sequence[Step | Probe], uses: Counter[Buffer]) -> Iterator[Item]
             start = k + 1
 
 
-def _joined(items: Sequence[Step | Probe], passing: dict[Buffer, View]) -> Iterator[Item]:
+def _joined(items: Sequence[Step | Order | Probe], passing: dict[Buffer, View]) -> Iterator[Item]:
     steps = [item for item in items if isinstance(item, Step) and item.depth > 1]
     start, end = steps[0].time, steps[-1].time
     for item in items:

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dapsim import dtypes
 from dapsim.dtypes import DType
 from dapsim.machine import PE, OwnRoutine, Rounding
 from dapsim.micro import elementary
 from dapsim.micro.assembler import Assembler
 from dapsim.micro.floats import Floats
 from dapsim.micro.integers import Integers
-from dapsim.micro.isa import Routine, Word, extended, literal, operand, stored
+from dapsim.micro.isa import ZERO, Action, Bit, C, Routine, Word, extended, literal, operand, stored
 from dapsim.micro.pe.own import splice
+from dapsim.tuning.ranges import shortest, whole
+from dapsim.tuning.rewriting import MODULAR
 
 # The operands that an operation can overwrite with its result.
 IN_PLACE = {"add": (0, 1), "sub": (0, 1), "where": (1, 0)}
@@ -37,8 +40,12 @@ def word_routine(
     attr: Any = None,
     pe: PE | None = None,
     own: OwnRoutine | None = None,
+    filled: int = 0,
 ) -> Routine:
-    """Its operands are the result and then the inputs that have planes of their own."""
+    """Its operands are the result and then the inputs that have planes of their own.
+
+    Integers may differ in length, and an integer result is extended to `filled` bits.
+    """
     asm = Assembler(pe)
     out = stored(operand(0), result.bits)
     numbers = iter(range(1, len(inputs) + 1))
@@ -49,15 +56,27 @@ def word_routine(
         return out if given.overwritten else stored(operand(next(numbers)), given.dtype.bits)
 
     args = [word(given) for given in inputs]
-    dtype = inputs[0].dtype
+    floats = [given.dtype for given in inputs if given.dtype.kind == "float"]
+    dtype = floats[0] if floats else _working_type(name, result, inputs)
+    if own:
+        dtype = dtypes.dtype(own.operation.partition(".")[0])
+    if not floats:
+        signs = (given.dtype.kind == "int" for given in inputs)
+        args = [extended(arg, dtype.bits, signed) for arg, signed in zip(args, signs, strict=True)]
     unit = arithmetic(asm, dtype, rounding)
     match name:
-        case _ if own:
-            splice(asm, own, out, args)
+        case _ if own and len(floats) in (0, len(inputs)):
+            spare = [] if result.kind == "bool" else asm.new(dtype.bits - len(out))
+            splice(asm, own, out + spare, args)
         case "broadcast":
             asm.copy(out, args[0])
         case "where":
             asm.select(out, args[2][0], args[0], args[1])
+        case "add" | "sub" if len(args) == 3:
+            Integers(asm, False).add_where(out, args[0], args[1], args[2][0], name == "sub")
+        case "mul" if len(floats) == 1:
+            mask, a = sorted(args, key=len)
+            _times_mask(asm, dtype, out, a, mask[0])
         case "lt" | "le":
             asm.store(out[0], unit.less(args[0], args[1], name == "le"))
         case "eq":
@@ -67,22 +86,47 @@ def word_routine(
         case "min" | "max" if isinstance(unit, Floats):
             unit.extreme(out, args[0], args[1], name == "max")
         case "min":
-            asm.select(out, unit.less(args[1], args[0]), args[1], args[0])
+            asm.select(out, unit.less(args[1], args[0]), *(a[: len(out)] for a in args[::-1]))
         case "max":
-            asm.select(out, unit.less(args[0], args[1]), args[1], args[0])
+            asm.select(out, unit.less(args[0], args[1]), *(a[: len(out)] for a in args[::-1]))
         case "log" | "exp":
             getattr(elementary, name)(unit, out, args[0])
         case "shl" | "shr":
             getattr(unit, name)(out, args[0], attr)
+        case "floordiv" | "mod" if len(out) < dtype.bits:
+            getattr(unit, name)(longer := asm.new(dtype.bits), *args)
+            asm.copy(out, longer[: len(out)])
         case "convert":
             _convert(unit, result, rounding, out, args[0])
         case _:
             getattr(unit, f"{name}_" if keyword.iskeyword(name) else name)(out, *args)
+    if rest := stored(operand(0), filled)[len(out) :]:
+        asm.fill(rest, out[-1] if result.kind == "int" else ZERO)
     routine = asm.routine(f"{dtype}.{name}")
-    if own and any(given != Input(given.dtype) for given in inputs):  # a special case
-        usual = word_routine(name, result, inputs, rounding, attr, pe)
+    shortened = result.kind != "bool" and result != dtype
+    if own and (shortened or any(given != Input(dtype) for given in inputs)):  # a special case
+        usual = word_routine(name, result, inputs, rounding, attr, pe, None, filled)
         return min(routine, usual, key=lambda each: each.cycles)
     return routine
+
+
+def _working_type(name: str, result: DType, inputs: tuple[Input, ...]) -> DType:
+    """The type to which an operation's integers and bools are first cut or extended."""
+    if name in MODULAR:
+        return result
+    if len(inputs) == 1 and name != "abs":
+        return inputs[0].dtype
+    word = shortest(*(end for given in inputs for end in whole(given.dtype)))
+    return DType(word.kind, max(word.bits, result.bits))
+
+
+def _times_mask(asm: Assembler, dtype: DType, out: Word, a: Word, mask: Bit) -> None:
+    """A float times 0 is a zero of its own sign, or NaN if it was not finite."""
+    point = dtype.fraction_bits
+    asm.emit(Action.LOAD_C, asm.test_all(*a[point:-1]))
+    asm.select(out[point:-1], asm.test_any(C, mask), a[point:-1], [ZERO] * dtype.exponent_bits)
+    asm.select(out[:point], mask, a[:point], [*[ZERO] * (point - 1), C])
+    asm.store(out[-1], a[-1])
 
 
 def arithmetic(asm: Assembler, dtype: DType, rounding: Rounding) -> Floats | Integers:

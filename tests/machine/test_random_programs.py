@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from integer_programs import IntegerCase
 from random_programs import Case, check
 
 
@@ -16,6 +17,13 @@ def test_the_bit_engine_gives_the_oracles_values_in_the_ledgers_cycles(first):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_fast_engine_gives_the_oracles_values_and_ledger(seed):
     check(Case(seed), "fast")
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_shortened_integers_on_the_bit_engine(stacked):
+    for seed in range(15):
+        array = check(IntegerCase(seed, length=20, stacked=stacked), "bits")
+        assert array.executed_cycles == array.ledger.cycles > 0
 
 
 def test_the_ledger_is_exact_under_chop_too():

@@ -63,6 +63,12 @@ class Case:
             dap.boolean,
         ]
 
+    def writer(self, *args):
+        return Writer(*args)
+
+    def returned(self, made, variables):
+        return made, variables
+
     def route(self, rng, array):
         """A table with one offset for each line, or for each element."""
         axis, cyclic, style = (int(rng.integers(n)) for n in (2, 2, 3))
@@ -91,9 +97,9 @@ class Case:
         @dap.program
         def program(planes, stack, routes, count, weight):
             pool = [*planes, count, weight, *[stack] * self.stacked]
-            writer = Writer(self, self.seed, pool, [stack], routes, count)
+            writer = self.writer(self, self.seed, pool, [stack], routes, count)
             writer.write(self.length)
-            return writer.planes[len(planes) :], writer.variables
+            return self.returned(writer.planes[len(planes) :], writer.variables)
 
         arguments = planes, stack, routes, int(rng.integers(-1, 4)), rng.normal()
         self.graph = array.graph(program, *arguments)
@@ -284,7 +290,7 @@ class Writer:
 
     def inner(self, seed, masked, *planes):
         shared = self.stacks, self.routes, self.count, self.variables, self.nesting + 1
-        writer = Writer(self.case, seed, [*self.planes, *planes], *shared)
+        writer = type(self)(self.case, seed, [*self.planes, *planes], *shared)
         writer.masked = masked
         writer.write(5)
         return writer

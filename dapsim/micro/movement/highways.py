@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Literal
 
 from dapsim.ir import DEPTH
 from dapsim.micro.assembler import Assembler, copying, repeat
@@ -23,7 +24,8 @@ from dapsim.micro.isa import (
 )
 from dapsim.micro.layout import Axis, Layout
 
-Indices = tuple[tuple[int, int | None], ...]  # each axis, and its index if that is a constant
+# Each axis, and its index: a constant, the number in N, or None for one in the store.
+Indices = tuple[tuple[int, int | Literal["N"] | None], ...]
 
 _OUT, _IN = (Bit(Source.STORE, operand(number)) for number in (0, 1))
 
@@ -180,7 +182,7 @@ def _addressing(
 ) -> Callable[[int], None]:
     """Move `base` on to the indexed word. The result points L at the indexed PE along an axis.
 
-    The indices that are not constants are the operands from 2 on.
+    The indices in the store are the operands from 2 on.
     """
     numbers = iter(range(2, 5))
     places = {axis: operand(next(numbers)) if index is None else index for axis, index in indices}
@@ -189,7 +191,7 @@ def _addressing(
         place = places[axis]
         if isinstance(place, int):
             asm.control(Action.SET_N, place)
-        else:
+        elif place != "N":
             _read(asm, stored(place, (length - 1).bit_length()))
 
     def point(axis: int) -> None:
@@ -214,7 +216,7 @@ def _lines(whole: Layout, indices: Indices) -> Sequence[int]:
 
 @cache
 def indexing(part: Layout, whole: Layout, indices: Indices) -> Routine:
-    """Operands out, a, and the indices that are not constants."""
+    """Operands out, a, and the indices that are in the store."""
     asm = Assembler()
     point = _addressing(asm, whole, operand(1), indices)
     if not (lines := _lines(whole, indices)):
@@ -227,7 +229,7 @@ def indexing(part: Layout, whole: Layout, indices: Indices) -> Routine:
 
 @cache
 def updating(whole: Layout, part: Layout, indices: Indices) -> Routine:
-    """Operands a, which changes in place, the part, and the indices that are not constants."""
+    """Operands a, which changes in place, the part, and the indices that are in the store."""
     asm = Assembler()
     point = _addressing(asm, whole, operand(0), indices)
     if not (lines := _lines(whole, indices)):

@@ -68,7 +68,7 @@ def test_a_listing_has_a_line_for_each_cycle_and_defines_each_routine():
         "    C, Q = S[b3+0] + C + Q",
     ]
     assert len(routine.splitlines()) == 1 + 25
-    assert "loop 3 times:" in listing(array, busy, x, 2)
+    assert "loop 3 times, counting in r" in listing(array, busy, x, 2)
 
 
 @pytest.mark.parametrize("mapping", ["crinkle", "sheet"])

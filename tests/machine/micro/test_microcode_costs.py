@@ -112,7 +112,7 @@ def test_a_stack_is_written_in_place_through_loops():
         return stack
 
     result = priced(fill, (32, 32))
-    assert 100 * 32 < result.working_bits < 105 * 32
+    assert 100 * 32 <= result.working_bits < 105 * 32
     assert sum(bits for _, bits in result.holders) == result.working_bits
     assert "100x32x32 float32" in result.holders[0][0]
 

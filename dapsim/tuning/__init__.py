@@ -1,0 +1,1 @@
+"""Chooses how a program is computed, before it is priced. No value changes."""
