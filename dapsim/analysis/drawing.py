@@ -16,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import display
-from dapsim.analysis.names import held_at, tenancies
+from dapsim.analysis.names import held_at, moments, tenancies
 from dapsim.bits.engine import Execution
 from dapsim.errors import InputError
 from dapsim.ir import Place, Value
+from dapsim.micro.control import Order
 from dapsim.micro.memory import Buffer
 from dapsim.micro.program import Step
 from dapsim.micro.words import decode
@@ -87,15 +88,13 @@ class Camera:
         self._names |= names
         self._history = tenancies(run.program, graph.params)
         self._words: dict[Value | None, int] = {}  # the last that was used, of each value
-        self._time = 0
+        self._moments = moments(run.program)
         self.pes = _checked(window, run.processor.shape)
 
     def frame(
-        self, cycle: int, step: object, instruction: str | None, place: Place | None
+        self, cycle: int, step: Step | Order | None, instruction: str | None, place: Place | None
     ) -> Frame:
-        if isinstance(step, Step) or step is None:
-            self._time = step.time if step else self._run.program.scratch.last
-        held = self._held(step if isinstance(step, Step) else None)
+        held = self._held(step)
         used: set[int] = set()
 
         def named(match: re.Match[str]) -> str:
@@ -116,13 +115,29 @@ class Camera:
             used = bool(re.search(rf"\b{name}\b", instruction))
             for number, grid in zip(numbers, grids, strict=True):
                 planes.append(self._bits(f"{name}{number}" if grids[1:] else name, grid, used))
-        return Panel("registers", "", (*planes,))
+        return Panel("registers", self._scalars(), (*planes,))
 
-    def _held(self, step: Step | None) -> list[_Held]:
+    def _scalars(self) -> str:
+        """The control unit's registers that hold named values, such as a loop's counter."""
+        numbers = self._run.registers
+        held = [
+            f"{self._names[value]} = {numbers[register]} in {register}"
+            for value, register in self._run.program.registers.items()
+            if value in self._names and register in numbers
+        ]
+        return f"control unit: {', '.join(held)}" if held else ""
+
+    def _held(self, step: Step | Order | None) -> list[_Held]:
         """The step's operands and scratch, and the newest value of each other name."""
         run = self._run
-        values = held_at(self._time, self._history, run.program.params)
-        operands = {view.buffer for view in step.operands} if step else set(run.program.results)
+        time: float = run.program.scratch.last
+        operands, scratch = set(run.program.results), 0
+        if isinstance(step, Step):
+            time, scratch = step.time, step.routine.scratch_bits
+            operands = {view.buffer for view in step.operands}
+        elif step:
+            time, operands = self._moments[step.op], set()
+        values = held_at(time, self._history, run.program.params)
         newest = {self._names[value]: b for b, value in values.items() if value in self._names}
         others = [buffer for buffer in newest.values() if buffer not in operands][-MAX_NAMED:]
         taken: Counter[str] = Counter()
@@ -137,8 +152,8 @@ class Camera:
             return _Held(name, self._addresses(buffer, buffer.bits), value, bits)
 
         held = [labelled(buffer) for buffer in values if buffer in operands]
-        if step and (bits := step.routine.scratch_bits):
-            held.append(_Held("scratch", self._addresses(run.program.scratch, bits)))
+        if scratch:
+            held.append(_Held("scratch", self._addresses(run.program.scratch, scratch)))
         return held + [labelled(buffer) for buffer in others]
 
     def _unnamed(self, value: Value) -> str:
@@ -165,7 +180,10 @@ class Camera:
         detail = f"S[{addresses[0]}{f' to {addresses[-1]}' if addresses[1:] else ''}]"
         if not value:
             return Panel(held.name, detail, (*planes[::-1],))
-        detail = f"{value.type}, {f'word {word} of {words}, ' if words > 1 else ''}{detail}"
+        needed = self._run.program.plan.computed(value).bits
+        remarks = [f"only {needed} bits needed"] * (needed < value.type.dtype.bits)
+        remarks += [f"word {word} of {words}"] * (words > 1)
+        detail = ", ".join([str(value.type), *remarks, detail])
         return Panel(held.name, detail, (*planes[::-1],), self._numbers(value, grids))
 
     def _numbers(self, value: Value, grids: Sequence[NDArray[Any]]) -> tuple[tuple[str, ...], ...]:

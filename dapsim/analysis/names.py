@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
-from dapsim.ir import Value
+from dapsim.ir import Op, Value
 from dapsim.language.plane import Plane
 from dapsim.language.program import Call, Program, Traced
 from dapsim.language.trace import is_internal
@@ -101,6 +101,17 @@ def tenancies(program: Microprogram, params: Sequence[Value]) -> list[Tenancy]:
 
     visit(program.items)
     return sorted(found, key=lambda tenancy: tenancy.since)
+
+
+def moments(program: Microprogram) -> dict[Op, float]:
+    """When each of the control unit's own operations runs: just before the PEs' next step."""
+    found, time = {}, float(program.scratch.last)
+    for item in reversed([*leaves(program.items)]):
+        if isinstance(item, Step):
+            time = item.time - 0.25
+        else:
+            found[item.op] = time
+    return found
 
 
 def held_at(

@@ -74,6 +74,7 @@ def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
         memory.place(buffers),
         lowering.homes,
         lowering.plan,
+        lowering.registers,
     )
 
 

@@ -82,6 +82,7 @@ class Microprogram:
     workspace_bits: int
     homes: Mapping[Value, View]  # where each stored value lies
     plan: Plan
+    registers: Mapping[Value, Register]  # of the values that the control unit holds
 
     def steps(self) -> Iterator[Step]:
         return (item for item in leaves(self.items) if isinstance(item, Step))

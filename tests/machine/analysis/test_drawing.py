@@ -1,3 +1,4 @@
+import re
 import sys
 from typing import NamedTuple
 
@@ -60,6 +61,25 @@ def test_a_wide_alu_and_a_shift_register_are_drawn():
     planes = {bits.label: bits.packed for bits in frame.panels[0].planes}
     assert [*planes][-4:] == ["C0", "A", "SR1", "SR2"]
     assert all(planes[f"Q{k}"] == np.packbits((X + X.T) >> k & 1).tobytes() for k in range(4))
+
+
+def test_short_integers_and_the_control_units_scalars_keep_their_names():
+    @dap.program
+    def walk(stack):
+        total = dap.variable(stack[0])
+        for k in dap.loop(3):
+            following = (k + 1) % 3
+            low = (stack[following] & 7) - 4
+            total += low.east
+        return total
+
+    stack = np.array([X, X.T, -X], np.int32)
+    running = stepper(walk, stack)
+    frames = running.animate(2000).frames
+    assert any(re.search("k = 1 in .*following = 2", f.panels[0].detail) for f in frames)
+    for plane in stack:
+        assert any(np.array_equal(numbers(f).get("low"), (plane & 7) - 4) for f in frames)
+    assert np.array_equal(numbers(frames[-1])["total"], running.finish())
 
 
 class Pair(NamedTuple):
