@@ -39,7 +39,7 @@ CALLER, ROUNDS, BASES, FRAME = 0, 1, 2, 12
 LEVELS = 16
 # The planes of the register file. The lower slices of Q and C lie just below them. Q is copied
 # to SLIDING, the middle of five planes, to be shifted. The shift register is a ring from SR on.
-Q, C, A = MAX_ALU_BITS, 2 * MAX_ALU_BITS, 2 * MAX_ALU_BITS + 1
+Q, C, A = MAX_ALU_BITS, 2 * MAX_ALU_BITS, 3 * MAX_ALU_BITS
 PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: Q, Source.C: C, Source.A: A}
 PLANE_OF |= {Source.EVERY_ROW: A + 1, Source.EVERY_COL: A + 1}
 SLIDING, SR = A + 4, A + 7
@@ -62,17 +62,12 @@ def _displaced(plane: int, word: int, places: int) -> Any:
 
 
 @_inline
-def _compute(
-    action: int, x: int, flip: int, to: int, zero: int, words: int, below: int, carry_in: int
-) -> None:
-    """An instruction that stays inside each PE, in the slice that is `below` the top one."""
-    size = 8 * words
-    q, c, a = zero + size * (Q - below), zero + size * (C - below), zero + size * A
+def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> None:
+    """An instruction that stays inside each PE."""
+    q, c, a = zero + 8 * words * Q, zero + 8 * words * C, zero + 8 * words * A
     flips = splat(flip)
     if action <= Action.LOAD_A or action == Action.STORE:
-        into = (
-            to if action == Action.STORE else a if action == Action.LOAD_A else q + (c - q) * action
-        )
+        into = to if action == Action.STORE else q + (c - q) * action
         for w in range(0, words, LANES):
             store(into, w, xor(load(x, w), flips))
     elif action == Action.STORE_ACTIVE:
@@ -82,7 +77,7 @@ def _compute(
         addend = q if action == Action.ADD_Q else zero
         ones = splat(-1 if action == Action.ADD_ONE else 0)
         for w in range(0, words, LANES):
-            bits, carry = xor(load(x, w), flips), load(carry_in, w)
+            bits, carry = xor(load(x, w), flips), load(c, w)
             unlike = xor(bits, or_(load(addend, w), ones))
             store(q, w, xor(unlike, carry))
             store(c, w, _choose(unlike, carry, bits))
@@ -99,19 +94,52 @@ def _compute(
 
 
 @_inline
-def _compute_wide(
-    action: int, x: int, to: int, zero: int, words: int, numbers: Integers, at: int
-) -> None:
-    """All the slices of one instruction. The carry ripples through them."""
-    size, below = 8 * words, numbers[at + 1]
-    carry_in = zero + size * C
-    for k in range(numbers[at]):
-        done = action
-        if action == Action.ADD_ZERO or action == Action.ADD_ONE:
-            done = Action.ADD_ZERO.value + (numbers[at + 5] >> k & 1)
-        source, target = x + k * size * numbers[at + 2], to + k * size * numbers[at + 3]
-        _compute(done, source, -(numbers[at + 4] >> k & 1), target, zero, words, below, carry_in)
-        carry_in, below = zero + size * (C - below), max(below - 1, 0)
+def _input(x: int, step: int, flips: int, k: int, word: int) -> Any:
+    """The X of slice k."""
+    return xor(load(x + k * step, word), splat(-(flips >> k & 1)))
+
+
+@_inline
+def _compute_wide(action: int, x: int, to: int, zero: int, words: int, wide: Any) -> None:
+    """The same in several slices. `wide` points at the fields of a `Wide`."""
+    size, bits, flips, ones = 8 * words, wide[0], wide[4], wide[5]
+    q, c, a = zero + size * (Q - wide[1]), zero + size * C, zero + size * A
+    x_step, q_step = size * wide[2], size * min(wide[1], 1)
+    into, step = q, q_step
+    if action >= Action.STORE:
+        into, step = to, size * wide[3]
+    elif action == Action.LOAD_C:
+        into = c - size * wide[1]
+    elif action == Action.AND_A:
+        into, step = a, 0
+    for w in range(0, words, LANES):
+        if action <= Action.LOAD_C or action == Action.STORE:
+            for k in range(bits):
+                store(into + k * step, w, _input(x, x_step, flips, k, w))
+        elif action == Action.STORE_ACTIVE:
+            active = load(a, w)
+            for k in range(bits):
+                old = load(into + k * step, w)
+                store(into + k * step, w, _choose(active, _input(x, x_step, flips, k, w), old))
+        elif action >= Action.ADD_Q:
+            carry = load(c, w)
+            for k in range(bits):
+                given, addend = _input(x, x_step, flips, k, w), load(q + k * size, w)
+                if action != Action.ADD_Q:
+                    addend = splat(-(ones >> k & 1))
+                unlike = xor(given, addend)
+                store(q + k * size, w, xor(unlike, carry))
+                carry = _choose(unlike, carry, given)
+            store(c, w, carry)
+        else:
+            for k in range(bits):
+                given, old = _input(x, x_step, flips, k, w), load(into + k * step, w)
+                if action == Action.XOR_Q:
+                    store(into + k * step, w, xor(old, given))
+                elif action == Action.OR_Q:
+                    store(into + k * step, w, or_(old, given))
+                else:
+                    store(into + k * step, w, and_(old, given))
 
 
 @_inline
@@ -215,9 +243,10 @@ def execute(
     `port` holds the host's lines, packed.
     """
     pc, level, words, zero = state[PC], state[LEVEL], state[WORDS], frames[BASES]
-    size, spent = 8 * words, 0
+    size, spent, fields = 8 * words, 0, np.int64(numbers.ctypes.data)
     while True:
-        action, at, frame = code[pc, ACTION], code[pc, NUMBERS], level * FRAME
+        row = np.uint64(pc)  # unsigned indices need no test for wrapping round
+        action, at, frame = code[row, ACTION], code[row, NUMBERS], level * FRAME
         if action == CALL:
             callee = frame + FRAME
             frames[callee + CALLER], frames[callee + ROUNDS] = pc, numbers[at + 1]
@@ -240,10 +269,10 @@ def execute(
         if action == RETURN or spent == budget:
             break
 
-        x = frames[frame + BASES + code[pc, X_BASE]] + code[pc, X_OFFSET] * size
-        to = frames[frame + BASES + code[pc, TO_BASE]] + code[pc, TO_OFFSET] * size
-        flip, source, axis = np.int64(code[pc, FLIP]), code[pc, SOURCE], code[pc, AXIS]
-        wide = code[pc, WIDE]
+        x = frames[np.uint64(frame + BASES + code[row, X_BASE])] + code[row, X_OFFSET] * size
+        to = frames[np.uint64(frame + BASES + code[row, TO_BASE])] + code[row, TO_OFFSET] * size
+        flip, source, axis = np.int64(code[row, FLIP]), code[row, SOURCE], code[row, AXIS]
+        wide = code[row, WIDE]
         if source == Source.NUMBER:
             flip ^= -(state[N] >> numbers[at] & 1)
         elif source >= Source.EVERY_ROW:
@@ -251,9 +280,9 @@ def execute(
 
         if action <= Action.STORE_ACTIVE:
             if wide:
-                _compute_wide(action, x, to, zero, words, numbers, wide)
+                _compute_wide(action, x, to, zero, words, raw.words(fields + 8 * wide))
             else:
-                _compute(action, x, flip, to, zero, words, 0, zero + size * C)
+                _compute(action, x, flip, to, zero, words)
         elif action <= Action.DIAGONAL:
             q = zero + size * Q
             if wide:
@@ -291,7 +320,7 @@ def execute(
             state[L] = state[N] // numbers[at] % numbers[at + 1]
         elif action == Action.ADVANCE:
             ahead = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
-            frames[frame + BASES + code[pc, TO_BASE]] += ahead * size
+            frames[frame + BASES + code[row, TO_BASE]] += ahead * size
         else:
             _exchange(action, x, flip, to, axis, state, r, port)
         pc, spent = pc + 1, spent + 1
