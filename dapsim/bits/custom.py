@@ -42,6 +42,7 @@ _EFFECTS: dict[Action, tuple[set[Any], set[Any]]] = {
     Action.ADD_SR: ({_SR, A}, set()),
     Action.STORE_SR: ({_SR}, set()),
 }
+_INEXACT: dict[str, np.ufunc]
 _INEXACT = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _INEXACT |= {"sqrt": np.sqrt, "log": np.log, "exp": np.exp}
 
