@@ -46,9 +46,10 @@ def solve(
         return _solve(scan, method, hardware, defaulted, quiet)
     except MemoryFullError:
         # The array knows only what had been asked of it so far, so count the whole run.
+        method = with_schedule(method, scan.volume.camera)
         needs = estimate_volume(
             stand_in(scan, attenuated=False),
-            replace(with_schedule(method, scan.volume.camera), iterations=4, initial=None),
+            replace(method, iterations=4, initial=None),
             hardware.array().machine,
             hardware.mapping,
             independent_slices=scan.settings["independent_slices"],
@@ -59,6 +60,7 @@ def solve(
         raise MemoryFullError(
             f"this does not fit in {needs.machine.name}: it needs {needs.memory.bits:,} bits per "
             f"PE, of {needs.machine.memory_bits:,}. Use {holder}no --machine, which allows any size"
+            + (". --schedule shared needs less" if method.schedule == "fast" else "")
         ) from None
 
 

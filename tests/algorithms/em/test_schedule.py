@@ -24,11 +24,13 @@ from dapsim.algorithms import (
     with_defaults,
 )
 from dapsim.algorithms.em import schedule
+from dapsim.algorithms.em.likelihood import systems_kept
 from dapsim.algorithms.em.priors import roughness_in_reference
 from dapsim.algorithms.reference.gem import Gem
 from dapsim.algorithms.reference.systems import operator
 from dapsim.algorithms.solve import relative_error
-from dapsim.scenarios import phantoms
+from dapsim.scenarios import cli, phantoms
+from dapsim.scenarios.output import read_result
 from dapsim.scenarios.scenario import load_scenario
 
 PROBLEM, TRUTH = scan()
@@ -188,6 +190,33 @@ def test_failed_trials_lead_back_to_plain_gem(monkeypatch):
     assert failed == 6  # two momenta, for each of 4, 2 and 1 subsets
     assert relative_error(result.image, run(gem, solver="reference").image) < 1e-9
     assert result.stop_reason == "converged" and relative_error(result.image, best) < 0.01
+
+
+def test_annealing_descends_under_the_fast_schedule():
+    gem, fast = (
+        run(Method("weak-membrane", schedule=name), solver="reference") for name in (None, "fast")
+    )
+    assert fast.stop_reason == "converged" and fast.betas[-1] == gem.betas[-1]
+    assert (np.diff(fast.objective) > -1e-9).all()
+    assert fast.energy < 1.02 * gem.energy
+
+
+def test_a_system_that_is_kept_is_loaded_once():
+    array, method = dap.Array(), Method("divergence", 0.05, iterations=2)
+    with systems_kept():
+        first, again = (run(method, array=array) for _ in range(2))
+    assert np.array_equal(first.image, again.image)
+    assert "attenuation" in first.ledger.by_section.keys() - again.ledger.by_section.keys()
+    assert run(method, array=array).ledger.cycles == first.ledger.cycles
+
+
+def test_the_summary_says_which_schedule_ran(tmp_path, capsys):
+    np.save(scan := tmp_path / "counts.npy", PROBLEM.counts)
+    line = f"reconstruct {scan} --size 16 --solver reference --overwrite --out {tmp_path}/out"
+    assert cli.main(line.split()) == 0
+    assert "fast schedule, 4 subsets" in " ".join(capsys.readouterr().out.split())
+    record = read_result(tmp_path / "out")
+    assert record["distance"] <= 0.01 and record["passes"] >= 3 * record["iterations"] - 1
 
 
 @st.composite
