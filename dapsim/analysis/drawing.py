@@ -66,7 +66,7 @@ class _Held(NamedTuple):
 
     name: str
     addresses: range
-    value: Value | None = None  # None for scratch
+    value: Value | None = None  # None for scratch and other working space
     bits: int = MAX_SCRATCH  # of one word, which may be shorter than its type
 
     def spelled(self, first: int, last: int) -> str:
@@ -134,7 +134,7 @@ class Camera:
         operands, scratch = set(run.program.results), 0
         if isinstance(step, Step):
             time, scratch = step.time, step.routine.scratch_bits
-            operands = {view.buffer for view in step.operands}
+            operands = {buffer for view in step.operands for buffer in view.buffers}
         elif step:
             time, operands = self._moments[step.op], set()
         values = held_at(time, self._history, run.program.params)
@@ -152,6 +152,8 @@ class Camera:
             return _Held(name, self._addresses(buffer, buffer.bits), value, bits)
 
         held = [labelled(buffer) for buffer in values if buffer in operands]
+        spare = sorted(operands - values.keys(), key=run.address)  # such as a stack's zeros
+        held += [_Held("(temporary)", self._addresses(each, each.bits)) for each in spare]
         if scratch:
             held.append(_Held("scratch", self._addresses(run.program.scratch, scratch)))
         return held + [labelled(buffer) for buffer in others]

@@ -32,7 +32,7 @@ def traced_with_names(
     depths: dict[Value, int] = {}
 
     def watch(frame: FrameType, event: str, _argument: object) -> Any:
-        if event == "call" and is_internal(frame):
+        if event == "call" and (is_internal(frame) or _is_pythons(frame)):
             return None
         depth = sum(1 for _ in traceback.walk_stack(frame))
         for local, item in frame.f_locals.items():
@@ -51,6 +51,10 @@ def traced_with_names(
         return fresh.trace(call, edges), names
     finally:
         sys.settrace(debugger)
+
+
+def _is_pythons(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
 
 
 def _planes(name: str, item: Any, levels: int = _DEEPEST) -> Iterator[tuple[str, Plane]]:
@@ -85,7 +89,9 @@ def tenancies(program: Microprogram, params: Sequence[Value]) -> list[Tenancy]:
 
     def settle(since: float, values: Sequence[Value]) -> None:
         homes = program.homes
-        found.extend(Tenancy(since, homes[v].buffer, v) for v in values if v in homes)
+        # A view that is padded with zeros only borrows the buffer of another value.
+        owners = (value for value in values if value in homes and not homes[value].zeros)
+        found.extend(Tenancy(since, homes[value].buffer, value) for value in owners)
 
     def visit(items: Sequence[Item]) -> None:
         for item in items:

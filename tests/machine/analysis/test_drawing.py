@@ -1,6 +1,6 @@
 import re
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pytest
@@ -80,6 +80,13 @@ def test_short_integers_and_the_control_units_scalars_keep_their_names():
     for plane in stack:
         assert any(np.array_equal(numbers(f).get("low"), (plane & 7) - 4) for f in frames)
     assert np.array_equal(numbers(frames[-1])["total"], running.finish())
+
+
+def test_working_space_is_labelled_and_pythons_own_names_are_not_used():
+    program = dap.program(lambda stack: cast(dap.Plane, stack.neighbor(0, 0, depth=1) + stack))
+    frames = stepper(program, np.array([X, X])).animate().frames
+    names = {panel.name for frame in frames for panel in frame.panels}
+    assert names == {"registers", "stack", "result", "(temporary)"}
 
 
 class Pair(NamedTuple):
