@@ -119,7 +119,8 @@ def _timed_reconstruction(problems, iterations):
     if len(problems) == 1:
         result = reconstruct(problems[0], method)
     else:
-        result = reconstruct_volume(Volume(problems[0].system, counts, maps), method).whole
+        volume = Volume(problems[0].system, counts, maps)
+        result = reconstruct_volume(volume, method, independent_slices=True).whole
     return time.perf_counter() - start, result.image
 
 
@@ -142,7 +143,7 @@ def side_by_side(problems, iterations, rounds):
 
 def scans(size, views, bins, slices=1):
     """Brain scans whose attenuation differs from slice to slice."""
-    activity, attenuation, pixel_size = phantoms.brain(size)
+    activity, attenuation, pixel_size = phantoms.brain(size)[:3]
     geometry = Geometry(size, views, bins, pixel_size=pixel_size)
     systems = [ParallelBeam(geometry, attenuation * (1 - k / 200)) for k in range(slices)]
     return [phantoms.simulate(s, activity, 1e6, seed=k)[0] for k, s in enumerate(systems)]
@@ -168,4 +169,4 @@ def show(title, figures):
 def main():
     for size, views, bins in SLICES:
         show(f"{size}x{size}, {views} views, {bins} bins", compare_slice(size, views, bins))
-    show("128x128x64, 120 views, 128 bins", compare_volume())
+    show("128x128, 120 views, 128 bins: 64 independent slices", compare_volume())

@@ -143,7 +143,7 @@ def stir():
 
 
 def agreement():
-    activity, attenuation, pixel = phantoms.brain(64)
+    activity, attenuation, pixel = phantoms.brain(64)[:3]
     for slices, (image, mu) in ((None, (activity, attenuation)), (16, rays.torso(64, 16))):
         system = ParallelBeam(Geometry(64, 64, 96, pixel_size=pixel, slices=slices), mu, BLUR)
         error = rays.relative(project(system, image), operator(system).forward(image))
