@@ -23,10 +23,9 @@ from dapsim.algorithms.systems.discretization import (
 )
 from dapsim.algorithms.systems.rebin import rebin_variance
 from dapsim.algorithms.systems.shear import along
-from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.views import ALL, HeldViews
 
 Index = dap.Plane | int
-ALL = slice(None)
 
 
 @dataclass(frozen=True)

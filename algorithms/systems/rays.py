@@ -16,7 +16,8 @@ import dapsim as dap
 from dapsim.algorithms.systems.diffusion import Index
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.ray_paths import RayPaths
-from dapsim.algorithms.systems.slides import Slide, load_slide, load_whole_numbers, widened
+from dapsim.algorithms.systems.shear import widened
+from dapsim.algorithms.systems.slides import Slide, load_slide, load_whole_numbers
 
 
 class Window(NamedTuple):

@@ -21,13 +21,13 @@ import dapsim as dap
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.algorithms.sums import total
 from dapsim.algorithms.systems.discretization import Discretization
-from dapsim.algorithms.systems.shear import along
-from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.shear import along, widened
+from dapsim.algorithms.systems.views import ALL, HeldViews
 
 
 @dataclass(frozen=True)
 class Rebin:
-    """Lines are [view, cell] or [slice, view, cell], and the data likewise."""
+    """`scatter` is the transpose of `gather`, and `unpack` of `pack`."""
 
     # For each line and step: at each anchor, the overlap of its bin with the cell that far along.
     weights: tuple[dict[int, dap.Plane], ...]
@@ -36,28 +36,38 @@ class Rebin:
     lines_shape: tuple[int, int]
     data_shape: tuple[int, int]
 
-    @dap.section("rebin")
     def forward(self, lines: Sequence[dap.Plane]) -> dap.Plane:
-        padded = (_resized(line, self.closing.shape) for line in lines)
-        anchors = total(
-            weight * along(cells, step)
+        return self.pack(self.gather(lines))
+
+    def back(self, data: dap.Plane) -> tuple[dap.Plane, ...]:
+        return self.scatter(self.unpack(data))
+
+    @dap.section("rebin")
+    def gather(self, lines: Sequence[dap.Plane], view: dap.Plane | slice = ALL) -> dap.Plane:
+        """Each bin's counts, at its anchor. The rows are all views, or the slices of one."""
+        padded = (widened(line, self.closing.shape[1]) for line in lines)
+        return total(
+            weight[view] * along(cells, step)
             for cells, weights in zip(padded, self.weights, strict=True)
             for step, weight in weights.items()
         )
-        return _resized(anchors.move(self.closing), self.data_shape)
 
     @dap.section("rebin")
-    def back(self, data: dap.Plane) -> tuple[dap.Plane, ...]:
-        anchors = _resized(data, self.opening.shape).move(self.opening)
+    def scatter(self, anchors: dap.Plane, view: dap.Plane | slice = ALL) -> tuple[dap.Plane, ...]:
         padded = (
-            total(along(weight * anchors, -step) for step, weight in weights.items())
+            total(along(weight[view] * anchors, -step) for step, weight in weights.items())
             for weights in self.weights
         )
-        return tuple(_resized(cells, self.lines_shape) for cells in padded)
+        return tuple(widened(cells, self.lines_shape[1]) for cells in padded)
 
+    @dap.section("rebin")
+    def pack(self, anchors: dap.Plane) -> dap.Plane:
+        """From [view, cell] to [view, bin], for one slice or a stack of them."""
+        return widened(anchors.move(self.closing), self.data_shape[1])
 
-def _resized(planes: dap.Plane, shape: tuple[int, ...]) -> dap.Plane:
-    return planes.resize((*planes.shape[:-2], *shape))
+    @dap.section("rebin")
+    def unpack(self, data: dap.Plane) -> dap.Plane:
+        return widened(data, self.opening.shape[1]).move(self.opening)
 
 
 def rebin_variance(held: HeldViews, plan: Discretization) -> Floats:

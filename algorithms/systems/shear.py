@@ -33,6 +33,11 @@ def along(cells: dap.Plane, steps: int) -> dap.Plane:
     return cells.neighbor(0, steps, edges="planar")
 
 
+def widened(cells: dap.Plane, width: int) -> dap.Plane:
+    """Padded with zeros, or cut, at the right."""
+    return cells.resize((*cells.shape[:-1], width))
+
+
 def toward(cells: dap.Plane, step: int, fraction: dap.Plane) -> dap.Plane:
     """Interpolate between each cell and a neighbour. The opposite step is the transpose."""
     return cells + fraction * (along(cells, step) - cells)

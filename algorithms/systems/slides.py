@@ -9,6 +9,7 @@ import numpy as np
 import dapsim as dap
 from dapsim.algorithms.problem import Indices
 from dapsim.algorithms.systems.diffusion import Index
+from dapsim.algorithms.systems.shear import widened
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,6 @@ class Placement:
 
     def back(self, plane: dap.Plane, view: dap.Plane, k: Index) -> dap.Plane:
         return widened(self.homeward(plane, view, k), self.narrow)
-
-
-def widened(plane: dap.Plane, width: int) -> dap.Plane:
-    """Padded with zeros, or cut, at the right."""
-    return plane.resize((plane.shape[0], width))
 
 
 def load_whole_numbers(array: dap.Array, values: Indices, most: int) -> dap.Plane:

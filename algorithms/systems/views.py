@@ -14,6 +14,7 @@ import numpy as np
 
 from dapsim.algorithms.problem import Floats, Geometry, Indices, Views
 
+ALL = slice(None)  # as an index into a table of views
 _QUADRANTS = (0, 2, 1, 3)  # top and bottom, then left and right
 
 

@@ -26,12 +26,12 @@ class VolumeProjector:
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
-        views, length = self.rebin.lines_shape
+        views, length = self.rebin.closing.shape
         volume = both_ways(image)
-        lines = dap.variable(dap.zeros((views, self.slices, length), image.dtype))
+        anchors = dap.variable(dap.zeros((views, self.slices, length), image.dtype))
         for view in dap.loop(views):
-            lines[view] = self.sweep.forward(volume, view)
-        data = self.rebin.forward([lines.swapaxes(0, 1)]).swapaxes(0, 1)
+            anchors[view] = self.rebin.gather([self.sweep.forward(volume, view)], view)
+        data = self.rebin.pack(anchors.swapaxes(0, 1)).swapaxes(0, 1)
         return data if self.bin_survival is None else data * self.bin_survival
 
     @dap.section("back-project")
@@ -39,10 +39,11 @@ class VolumeProjector:
         (views, bins), size = self.rebin.data_shape, self.sweep.rays.plan.size
         data = data.broadcast((views, self.slices, bins))
         data = data if self.bin_survival is None else data * self.bin_survival
-        lines = self.rebin.back(data.swapaxes(0, 1))[0].swapaxes(0, 1)
+        anchors = self.rebin.unpack(data.swapaxes(0, 1)).swapaxes(0, 1)
         volume = dap.variable(dap.zeros((2 * size, self.slices, size), data.dtype))
         for view in dap.loop(views):
-            self.sweep.back(lines[view], view, volume)
+            (line,) = self.rebin.scatter(anchors[view], view)
+            self.sweep.back(line, view, volume)
         with dap.section("turn"):
             return volume[:size] + volume[size:].swapaxes(0, 2)
 
