@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from itertools import repeat
 from pathlib import Path
@@ -190,7 +190,8 @@ class Array:
         self._leases: dict[int, _Lease] = {}
         self._dropped: list[_Lease] = []
         self._used = 0
-        self._peak = Peak()
+        self._peak_bits = 0
+        self._peak: Callable[[], Peak] = Peak
 
     def _start_engine(self, threads: int | None) -> Engine:
         # The engines load numba, which counting and the command line's help do without.
@@ -257,7 +258,7 @@ class Array:
         prepared = self._prepared.get(id(program), {}).get(call.forms)
         if prepared is None or not prepared.traced.inputs.are_unchanged():
             prepared = self._prepare(program, call)
-        if self._in_use() + prepared.price.working_bits > self._peak.bits:
+        if self._in_use() + prepared.price.working_bits > self._peak_bits:
             self._reserve(program.name, prepared.traced.graph)
         made = prepared.runner(handles, call.scalars)
         prepared.book.calls += 1
@@ -301,28 +302,24 @@ class Array:
 
     def _reserve(self, purpose: str, newcomer: _Label | Graph) -> None:
         """Note the peak of memory use that a plane or a program brings, or refuse it."""
-        graph, labels = None, []
         if isinstance(newcomer, Graph):
-            graph, price = newcomer, _priced(newcomer, self.machine, self.mapping)[0]
-            bits, holders = price.working_bits, Counter(dict(price.holders))
+            bits = self._in_use() + _priced(newcomer, self.machine, self.mapping)[0].working_bits
         else:
-            bits, holders, labels = newcomer.bits, Counter[str](), [newcomer]
-        if self._in_use() + bits <= self._peak.bits:
+            bits = self._in_use() + newcomer.bits
+        if bits <= self._peak_bits:
             return
-        labels += [lease.label for lease in [*self._leases.values()]]
-        for label in labels:
-            holders[label.name] += label.bits
-        demand = Demand(tuple(label.held for label in labels), graph, self.mapping)
-        peak = Peak(self._used + bits, tuple((+holders).most_common()), demand)
-        if peak.bits > self.machine.memory_bits and not self._overcommits:
-            largest = ", ".join(f"{name} ({bits:,})" for name, bits in peak.holders[:3])
-            roomier = "".join(f" (this much fits {name})" for name in demand.presets()[:1])
+        # Itemised only when asked for, since most peaks are passed by the next load.
+        leases, machine = [*self._leases.values()], self.machine
+        peak = partial(_itemised, leases, newcomer, machine, self.mapping)
+        if bits > machine.memory_bits and not self._overcommits:
+            largest = ", ".join(f"{name} ({bits:,})" for name, bits in peak().holders[:3])
+            roomier = "".join(f" (this much fits {name})" for name in peak().demand.presets()[:1])
             raise MemoryFullError(
-                f"{purpose} does not fit: it takes {self.machine.name} to {peak.bits:,} bits per "
-                f"PE, of {self.machine.memory_bits:,}. The largest parts are {largest}. Use a "
-                f"machine with more PEs or memory{roomier}, shorter words, or smaller data"
+                f"{purpose} does not fit: it takes {machine.name} to {bits:,} bits per PE, of "
+                f"{machine.memory_bits:,}. The largest parts are {largest}. Use a machine with "
+                f"more PEs or memory{roomier}, shorter words, or smaller data"
             )
-        self._peak = peak
+        self._peak_bits, self._peak = bits, cache(peak)
 
     def presets_that_fit(self) -> list[str]:
         return self.ledger.presets_that_fit()
@@ -346,7 +343,22 @@ class Array:
             occupied = cycles * math.prod(type.shape) / slots
             events = label.transfer_events.times(times)
             entries.append(Entry(account, cycles, occupied, occupied, events))
-        return Ledger(self.machine, tuple(entries), self._peak, moved["load"], moved["read"])
+        return Ledger(self.machine, tuple(entries), self._peak(), moved["load"], moved["read"])
+
+
+def _itemised(
+    leases: list[_Lease], newcomer: _Label | Graph, machine: Machine, mapping: Mapping
+) -> Peak:
+    labels, graph, holders = [lease.label for lease in leases], None, Counter[str]()
+    if isinstance(newcomer, Graph):
+        graph = newcomer
+        holders.update(dict(_priced(graph, machine, mapping)[0].holders))
+    else:
+        labels.append(newcomer)
+    for label in labels:
+        holders[label.name] += label.bits
+    demand = Demand(tuple(label.held for label in labels), graph, mapping)
+    return Peak(holders.total(), tuple((+holders).most_common()), demand)
 
 
 @lru_cache(maxsize=256)  # sweeps and scenarios run one program on many arrays

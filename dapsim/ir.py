@@ -184,6 +184,7 @@ class Shortcut:
 
     - "lookup", (table, index): table[0, index], for a one-row table and indices that are in range;
     - "rotate", (a, distance), options (axis,): a cyclic shift by a scalar, 0 <= distance < length;
+    - "scan", (a,): running sums of integers or bools along each row, in the output's type;
     - each of `ROUNDINGS`, (a,): NumPy's function of that name, for floats.
     """
 

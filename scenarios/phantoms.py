@@ -23,7 +23,6 @@ class Phantom(NamedTuple):
     activity: Floats
     attenuation: Floats  # 1/cm
     pixel_size: float  # mm, which gives the object its natural size
-    slice_spacing: float | None = None  # mm, for a volume
 
 
 class Ellipse(NamedTuple):

@@ -212,6 +212,9 @@ def load_scenario(source: str | Path, **changes: Any) -> Scenario:
         raise InputError(f"{path}: {unknown('experiment', experiment, kinds)}")
     if str(values.get("machine")).lower().endswith(".toml"):  # it travels with the scenario file
         values["machine"] = str(path.parent / values["machine"])
+    for key in ("phantom", "attenuation_map"):  # and so do these, where they name files
+        if "." in str(values.get(key)):
+            values[key] = str(path.parent / values[key])
     settings = _checked(_module(experiment).Settings, values | changes, str(path))
     return Scenario(path.stem, experiment, settings)
 

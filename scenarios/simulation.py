@@ -72,6 +72,10 @@ class Scan(Base):
     def body(self) -> phantoms.Phantom:
         return _phantom(self.phantom, self.size)
 
+    def slice_spacing(self) -> float | None:
+        """In mm, for a volume whose slices are not one pixel apart."""
+        return None
+
     def system(self) -> ParallelBeam:
         body = self.body()
         *slices, _, size = body.activity.shape
@@ -82,7 +86,7 @@ class Scan(Base):
             self.arc,
             pixel_size=body.pixel_size,
             slices=slices[0] if slices else None,
-            slice_spacing=body.slice_spacing,
+            slice_spacing=self.slice_spacing(),
         )
         radius = self.radius or size * body.pixel_size / 2
         blur = Blur(*self.blur, radius) if any(self.blur) else None

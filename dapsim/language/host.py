@@ -18,7 +18,15 @@ import zlib
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cache, cached_property, lru_cache
-from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -169,6 +177,8 @@ def same(a: Any, b: Any) -> bool:
 
 def _is_watched(item: Any) -> bool:
     if issubclass(type(item), (*PLAIN, CodeType, ModuleType, random.SystemRandom)):
+        return False
+    if isinstance(item, BuiltinFunctionType) and isinstance(item.__self__, ModuleType):
         return False
     if isinstance(item, FunctionType | type):
         return _is_users(item.__module__)

@@ -65,6 +65,14 @@ class Settings(Tomography):
             )
         return super().body()
 
+    def slice_spacing(self) -> float | None:
+        from dapsim.scenarios import files
+
+        if self.phantom in PHANTOMS:
+            return None
+        header = files.read(self.phantom).header
+        return header.slice_spacing if self.pixel_size or header.pixel_size else None
+
     def scan(self, realization: int) -> tuple[Floats, Problem]:
         """Scenarios with different seeds share no scan."""
         return self.simulate(self.seed * self.realizations + realization)
@@ -92,8 +100,7 @@ def _users_phantom(settings: Settings) -> Phantom:
             )
         attenuation = files.read(settings.attenuation_map).values.squeeze()
         check_attenuation_scale(attenuation)
-    spacing = image.header.slice_spacing if pixel_size else None
-    return Phantom(activity, attenuation, pixel_size or 1, spacing)
+    return Phantom(activity, attenuation, pixel_size or 1)
 
 
 class Case(NamedTuple):

@@ -139,7 +139,7 @@ def _summary(estimate: Estimate) -> dict[str, object]:
     if timeline:
         makespan = terminal.duration(timeline.makespan)
         rows["with transfers"] = f"{makespan} (the bottleneck is the {timeline.bottleneck})"
-    if result.image.ndim == 3 and result.verdict:
+    if fewest is not None and result.verdict:
         rows["cross-check"] = f"{result.verdict}, in the worst slice"
     return rows
 
