@@ -115,6 +115,8 @@ def peer_figures(problem, ours, place):
     geometry = problem.system.geometry
     if geometry.slices:
         solver = peer3d.Peer(problem)
+        if place != "cpu":
+            solver.product = torch.matmul  # its own is for CPUs
     else:
         solver = peer.PeerSlice(peer.PeerGeometry(geometry), problem)
     vars(solver).update({name: moved(item) for name, item in vars(solver).items()})
