@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from dapsim.dtypes import DType, boolean, float16, float32, float64
 
+_LONGEST_SUM = 1024  # terms in float32. XLA may add them in any order, even one by one
 _EXACT: dict[str, Callable[..., Array]] = {
     "lt": jnp.less,
     "le": jnp.less_equal,
@@ -94,9 +96,10 @@ class Arithmetic:
         return self._hidden(words.astype(dtype.storage))
 
     def reduce(self, name: str, words: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-        if name == "add":
-            return self.convert(words.sum(axes, dtype.storage), dtype)
-        return _REDUCTIONS[name](words, axes)
+        if name != "add":
+            return _REDUCTIONS[name](words, axes)
+        long = dtype.kind == "float" and math.prod(words.shape[k] for k in axes) > _LONGEST_SUM
+        return self.convert(words.sum(axes, (float64 if long else dtype).storage), dtype)
 
     def _hidden(self, words: Array, like: Array | None = None) -> Array:
         if words.dtype.kind != "f":
