@@ -117,7 +117,7 @@ class _Rays:
         starts = np.round(np.outer(np.tan(tilts), self.heights), 9)
         first = np.floor(starts).astype(np.intp) + camera.overhang
         self.rows = (np.arange(tilts.size)[:, None], np.arange(geometry.size), first)
-        self.fraction: Floats = (starts % 1)[:, :, None]
+        self.fraction = np.asarray(starts % 1, np.float64)[:, :, None]
         self.survival: Floats | None = None
         if system.attenuation is not None and system.modality == "spect":
             near = self._placed(np.rot90(system.attenuation, -quadrant))
