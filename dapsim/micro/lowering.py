@@ -422,7 +422,11 @@ class _Block:
                 indices = (*zip(op.attr, map(shared.graph.constant, numbers), strict=True),)
                 args = (*planes, *(n for n in numbers if shared.graph.constant(n) is None))
                 if args != planes and self.plan.indexes_directly(op):
-                    args, indices, number = planes, ((*op.attr, "N"),), shared.register(numbers[0])
+                    args, indices, number = (
+                        planes,
+                        ((op.attr[0], "N"),),
+                        shared.register(numbers[0]),
+                    )
                 kind = "arithmetic" if op.attr == (DEPTH,) else "broadcast"
                 build = highways.indexing if op.name == "index" else highways.updating
                 routine = build(new, old[len(planes) - 1], indices)
