@@ -132,6 +132,8 @@ class Floats:
         """`out` may be either operand."""
         asm, guard = self.asm, 3 if self.nearest else 1
         unlike = asm.xor(a[-1], b[-1])
+        if unlike.at == out[-1].at:  # beside a constant it is the sign that is overwritten below
+            (unlike,) = asm.own([unlike])
         # The sum is formed where it will end up, one place low to leave room for a carry.
         total = asm.new(guard + 1) + self.fraction(out) + asm.new(1)
         larger = total[guard:-2] + self.exponent(out) + out[-1:]

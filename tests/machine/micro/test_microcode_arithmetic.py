@@ -185,3 +185,10 @@ def test_reductions_carry_infinities_and_nan(rounding):
     )
     with np.errstate(all="ignore"):
         assert_same_bits(got, {name: getattr(x, name)(0, keepdims=True) for name in got})
+
+
+@pytest.mark.parametrize("constant", [255.0, -255.0])
+def test_a_float_that_a_constant_is_added_to_in_place_keeps_its_sign(constant):
+    x = np.array([[-300, -1, 0, 1, 300]], np.float32)
+    found = dap.program(lambda x: (-x + constant, constant - -x))(dap.Array(engine="bits").load(x))
+    np.testing.assert_array_equal([plane.read() for plane in found], [constant - x, constant + x])
