@@ -274,8 +274,7 @@ class Array:
         graph = traced.graph
         price, bill = _priced(graph, self.machine, self.mapping)
         self._reserve(program.name, graph)
-        types = (value.type for op in graph.walk() for value in (*op.args, *op.results))
-        if self.engine != "count" and any(math.prod(t.extent) > MAX_ELEMENTS for t in types):
+        if self.engine != "count" and graph.largest_plane > MAX_ELEMENTS:
             raise misuse(f"a plane of over {MAX_ELEMENTS:,} elements is too large to simulate")
         labels = [self._label(f"a result of {graph.name}", type) for type in traced.results.types()]
         runner = self._engine.prepare(graph)

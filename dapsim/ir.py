@@ -233,6 +233,12 @@ class Graph(Block):
     def producer(self) -> dict[Value, Op]:
         return {value: op for op in self.walk() for value in op.results}
 
+    @cached_property
+    def largest_plane(self) -> int:
+        """In elements."""
+        values = (*self.params, *self.producer)
+        return max((math.prod(value.type.extent) for value in values), default=1)
+
     def constant(self, value: Value) -> Any:
         """The number that `value` always holds, or None."""
         op = self.producer.get(value)

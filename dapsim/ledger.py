@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple, TypeVar
 
 from dapsim import display
@@ -44,14 +44,21 @@ class Demand(NamedTuple):
     running: Graph | None = None
     mapping: Layout = "crinkle"
 
-    def bits_on(self, machine: Machine) -> int:
-        working = price(self.running, machine, self.mapping).working_bits if self.running else 0
-        return working + sum(footprint(type, machine) for type in self.planes)
+    def fits(self, machine: Machine) -> bool:
+        room = machine.memory_bits - sum(footprint(type, machine) for type in self.planes)
+        return room >= 0 and (
+            not self.running or _working_bits(self.running, machine, self.mapping) <= room
+        )
 
     def presets(self) -> list[str]:
         """Those that have room for it, from the fewest PEs to the most."""
         machines = sorted(map(load_machine, presets()), key=lambda each: each.rows * each.cols)
-        return [each.name for each in machines if self.bits_on(each) <= each.memory_bits]
+        return [each.name for each in machines if self.fits(each)]
+
+
+@lru_cache(maxsize=8)  # a summary and a note both ask, and pricing a large program takes a while
+def _working_bits(graph: Graph, machine: Machine, mapping: Layout) -> int:
+    return price(graph, machine, mapping).working_bits
 
 
 @dataclass(frozen=True, order=True)

@@ -47,7 +47,7 @@ class Changes:
     mapping: Annotated[Layout | None, options.machine("Blocks of pixels, or tiles.")] = None
     engine: Annotated[
         EngineName | None,
-        options.machine("Compiled loops, the microcode, or no data at all."),
+        options.machine("Compiled loops, a GPU, the microcode, or no data at all."),
     ] = None
     solver: Annotated[SolverName | None, options.machine("The array, or float64 NumPy.")] = None
     check: options.Check = False

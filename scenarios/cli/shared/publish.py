@@ -136,6 +136,8 @@ def _summary(estimate: Estimate) -> dict[str, object]:
         **estimate.rows,
         **terminal.cost_rows(result.ledger, result.cycles_per_iteration),
     }
+    if memory := rows.get("memory per PE"):  # the method's notes name a machine that fits
+        rows["memory per PE"] = str(memory).partition("\n")[0]
     if timeline:
         makespan = terminal.duration(timeline.makespan)
         rows["with transfers"] = f"{makespan} (the bottleneck is the {timeline.bottleneck})"
