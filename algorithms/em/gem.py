@@ -58,12 +58,12 @@ def shared_gem(
     prior: Prior | None,
     subsets: int,
     x: dap.Plane,
-    ratio: dap.Plane,
+    ratio: dap.Plane | None,
     *controls: Any,
 ) -> dap.Plane:
     """One E-step, and then eq. 30 at every colour. `data` is one of so many subsets."""
     [counts] = data.subsets
-    c, b = counts.expect(x, ratio), counts.b
+    c, b = counts.expect(x, counts.ratio(x) if ratio is None else ratio), counts.b
     with dap.section("M-step"):
         if prior and subsets > 1:  # a subset stands in for all the data
             c, b = subsets * c, subsets * b
@@ -122,7 +122,7 @@ def first_ratio(data: Emission, x: dap.Plane) -> dap.Plane:
     return data.subsets[0].ratio(x)
 
 
-_ratio, _fit = dap.program(Counts.ratio), dap.program(Counts.fit)
+_fit = dap.program(Counts.fit)
 
 
 @dap.program
@@ -216,13 +216,12 @@ class OrderedSubsets(Em):
         self.stride, self.ratio = len(subsets), first_ratio(self.data, self.x)
         parts = (replace(self.data, subsets=(counts,)) for counts in subsets)
         self._updates = [shared_gem.bind(part, prior, len(subsets)) for part in parts]
-        self._ratios = [_ratio.bind(counts) for counts in subsets]
         self._fits = [_fit.bind(counts) for counts in subsets]
 
     def step(self, *controls: Any) -> float:
         x = self.x
         for k, update in enumerate(self._updates):
-            x = update(x, self._ratios[k](x) if k else self.ratio, *controls)
+            x = update(x, None if k else self.ratio, *controls)
         ratios, likelihoods = zip(*(fit(x) for fit in self._fits), strict=True)
         self._likelihood, value = objective(self.prior, likelihoods, x, *controls)
         self.x, self.ratio = x, ratios[0]

@@ -54,6 +54,11 @@ class Held:
         memory.buffer, memory.words = buffer, words
 
 
+def _spares(type: Type) -> int:
+    """How many dropped results to keep: several small ones, as callers may hold several at once."""
+    return max(1, min(32, 2**20 // layout.size(type)))
+
+
 class FastEngine:
     def __init__(self, threads: int | None = None) -> None:
         self.threads = max(1, min(threads or runner.cores(), runner.cores()))
@@ -131,7 +136,9 @@ class FastRunner:
         for instruction, word in (runner.CALL, 2), (runner.REFOLD, 3):
             rows = code[:, 0] == instruction
             code[rows, word] = self._tables.ctypes.data + 8 * code[rows, word]
-        self._results = [(value.type, deque[Any](maxlen=1)) for value in graph.results]
+        self._results = [
+            (value.type, deque[Any](maxlen=_spares(value.type))) for value in graph.results
+        ]
         planes = struct.Struct(f"{len(graph.params) + len(graph.results)}q")
         self._bind = partial(planes.pack_into, self._slots.data, 0)
         hosts = {row: _HostCall(*step, self._slots) for row, step in plan.hosts.items()}
