@@ -8,7 +8,7 @@ plane as a stack of one. Operations take stacks as they take planes.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -262,3 +262,17 @@ class Graph(Block):
 def reads(op: Op) -> tuple[Value, ...]:
     """The values that must be live while `op` runs."""
     return op.args + op.body.captures if op.body else op.args
+
+
+def with_shortcuts(
+    ops: Sequence[Op], name_for: Callable[[Shortcut, Block], str | None]
+) -> Iterator[Op]:
+    """One operation in place of those that a shortcut covers, for each that an engine names."""
+    at = 0
+    while at < len(ops):
+        op, at = ops[at], at + 1
+        if op.name != "shortcut":
+            yield op
+        elif name := name_for(cut := op.attr, Block((), (*ops[at : at + cut.length],), ())):
+            yield Op(name, cut.inputs, cut.outputs, cut, op.place)
+            at += cut.length

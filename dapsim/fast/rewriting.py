@@ -17,7 +17,20 @@ from typing import Any, TypeVar
 
 from dapsim.dtypes import float32, float64, int32, int64
 from dapsim.fast.layout import Extent, extent
-from dapsim.ir import COL, DEPTH, ROUNDINGS, ROW, Block, Graph, Op, Shortcut, Type, Value, reads
+from dapsim.ir import (
+    COL,
+    DEPTH,
+    ROUNDINGS,
+    ROW,
+    Block,
+    Graph,
+    Op,
+    Shortcut,
+    Type,
+    Value,
+    reads,
+    with_shortcuts,
+)
 
 B = TypeVar("B", bound=Block)
 
@@ -42,18 +55,12 @@ def _block(block: B, graph: Graph) -> B:
 
 
 def _with_shortcuts(ops: tuple[Op, ...], graph: Graph) -> Iterator[Op]:
-    at = 0
-    while at < len(ops):
-        op, at = ops[at], at + 1
-        if op.name != "shortcut":
-            yield op
-            continue
-        cut: Shortcut = op.attr
-        covered = Block((), ops[at : at + cut.length], ())
-        if set(graph.tallied).isdisjoint(covered.walk()):
-            name = cut.name if cut.name in _FUSED else "host"
-            yield Op(name, cut.inputs, cut.outputs, cut, op.place)
-            at += cut.length
+    def name_for(cut: Shortcut, covered: Block) -> str | None:
+        if not set(graph.tallied).isdisjoint(covered.walk()):
+            return None
+        return cut.name if cut.name in _FUSED else "host"
+
+    return with_shortcuts(ops, name_for)
 
 
 def _parts(op: Op) -> list[Op]:

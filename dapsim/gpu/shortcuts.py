@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from dapsim.gpu import movement
-from dapsim.ir import ROUNDINGS, Block, Op, Shortcut
+from dapsim.ir import ROUNDINGS, Block, Shortcut, with_shortcuts
 
 B = TypeVar("B", bound=Block)
 
@@ -67,12 +67,6 @@ def evaluate(cut: Shortcut, inputs: Sequence[Array]) -> list[Array]:
 
 def taken(block: B) -> B:
     """With one operation, "shortcut", in place of those that a routine stands for."""
-    ops, at = [], 0
-    while at < len(block.ops):
-        op, at = block.ops[at], at + 1
-        if op.name != "shortcut":
-            ops.append(replace(op, body=taken(op.body)) if op.body else op)
-        elif op.attr.name in _ROUTINES:
-            ops.append(Op(op.name, op.attr.inputs, op.attr.outputs, op.attr, op.place))
-            at += op.attr.length
+    kept = with_shortcuts(block.ops, lambda cut, _: "shortcut" if cut.name in _ROUTINES else None)
+    ops = [replace(op, body=taken(op.body)) if op.body else op for op in kept]
     return replace(block, ops=tuple(ops))

@@ -90,10 +90,10 @@ def run(settings: Settings) -> Outcome:
         )
 
     def figure4() -> Figure:  # a sweep, which draws nothing, is spared the curve
-        ladder = min(weights) / 8 * 2.0 ** np.arange(np.log2(max(weights) / min(weights)) + 6.5)
-        apart = abs(np.log(ladder[:, None] / weights)).min(axis=1) > 0.2
+        others = min(weights) / 8 * 2.0 ** np.arange(np.log2(max(weights) / min(weights)) + 6.5)
+        apart = abs(np.log(others[:, None] / weights)).min(axis=1) > 0.2
         return _curve(
-            settings, tradeoff(z, [*ladder[apart], *weights], array=array, **options), weights
+            settings, tradeoff(z, [*others[apart], *weights], array=array, **options), weights
         )
 
     images = {label: run.result.image for label, run in runs.items()}
