@@ -1,7 +1,6 @@
 """The figures in docs/algorithms.md. Name sections to run only those; all take a few minutes."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +57,6 @@ def penalties():
             for boundary in (BOUNDARIES if name in CONVEX else ())
         ]
         gaps = [relative_error(run.image, optimum(small, run.method)) for run in limits]
-        stops = [reconstruct(small, replace(run.method, iterations=None)) for run in limits]
-        early = [relative_error(a.image, b.image) for a, b in zip(stops, limits, strict=True)]
         yield {
             "penalty": name,
             "cycles over ML-EM": cycles(name) - cycles("none"),
@@ -68,22 +65,18 @@ def penalties():
                 0, *(max(np.diff(r.objective) / r.objective[1:]) for r in runs + limits)
             ),
             "from L-BFGS": max(gaps, default=None),
-            "stop from limit": max(early, default=None),
         }
 
 
 def weights():
     """The default weight's error over the best weight's, at worst in three scans."""
     for phantom in ("brain", "rods", "piecewise"):
-        row, most, furthest = {"phantom": phantom}, 0, 0
+        row = {"phantom": phantom}
         for counts in (1e4, 1e5, 1e6):
             excesses = []
             for seed in range(3):
                 problem, truth = scan(64, counts, phantom, seed=10 + seed)
                 chosen = reconstruct(problem)
-                limit = reconstruct(problem, replace(chosen.method, iterations=3000))
-                most = max(most, chosen.iterations)
-                furthest = max(furthest, relative_error(chosen.image, limit.image))
                 others = (
                     reconstruct(problem, Method("divergence", chosen.method.weight * factor))
                     for factor in 2 ** np.arange(-3, 3.1, 0.5)
@@ -91,7 +84,7 @@ def weights():
                 best = min(relative_error(other.image, truth) for other in others)
                 excesses.append(relative_error(chosen.image, truth) / best)
             row[f"{counts:.0e} counts"] = max(excesses)
-        yield row | {"most iterations": most, "furthest from limit": furthest}
+        yield row
 
 
 def spoilers():

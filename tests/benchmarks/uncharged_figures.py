@@ -18,9 +18,11 @@ from dapsim.algorithms.speckle import speckled
 from dapsim.array import _priced
 from dapsim.micro.isa import Call
 from dapsim.micro.program import Step
+from dapsim.micro.table import operation_costs
 from dapsim.scenarios import phantoms
 
 SIZE = 128
+GEM = Method(iterations=163)
 
 
 @cache
@@ -71,32 +73,33 @@ def main():
     geometry = Geometry(size=SIZE, views=SIZE, bins=SIZE, pixel_size=head.pixel_size)
     system = ParallelBeam(geometry, head.attenuation)
     problem, _ = phantoms.simulate(system, head.activity, counts=1e6)
-    result = reconstruct(problem)
+    result = reconstruct(problem, GEM)
     total, each = result.ledger.cycles, result.cycles_per_iteration
-    print(f"a default run: {result.iterations} iterations of {each:,} cycles, {total:,} in all")
+    print(f"GEM: {result.iterations} iterations of {each:,} cycles, {total:,} in all")
 
-    method = Method(weight=1.0, iterations=result.iterations)
-    control_unit("that run", lambda: estimate(system, method).ledger.cycles)
+    control_unit("that run", lambda: estimate(system, result.method).ledger.cycles)
     control_unit("float32 a * a + a", lambda: cycles_of(lambda a: a * a + a, (SIZE, SIZE)))
     control_unit("a shift", lambda: cycles_of(lambda a: a.east, (SIZE, SIZE)))
     stack = cycles_of(lambda s: s + s.neighbor(depth=1), (16, 32, 32), "int8")
     print(f"three addresses a plane in an int8 addition along the depth: {3 * 16 / stack:.1%}")
     flip = cycles_of(lambda x: x[:, ::-1], (SIZE // 2, SIZE))
     print(f"reversing half the views: {flip:,} cycles, {flip / each:.2%} of an iteration")
-    fft = SIZE * 2.5 * 2 * SIZE * np.log2(2 * SIZE) * 1191 / 1024
+    costs = operation_costs(words=["float32"])
+    flop = (costs["float32.add"].cycles + costs["float32.mul"].cycles) / 2 / 1024  # on 32x32 PEs
+    fft = SIZE * 2.5 * 2 * SIZE * np.log2(2 * SIZE) * flop
     print(f"a real FFT of each padded view: {fft:,.0f} cycles, {fft / each:.1%} of an iteration")
     peak = result.ledger.memory.bits
     print(f"copying all memory in use: {2 * peak:,} cycles, {2 * peak / each:.1%} of an iteration")
 
     noise = np.random.default_rng(0).poisson(5.0, problem.counts.shape)
     noisy = replace(problem, counts=problem.counts + noise, background=noise[::-1] * 1.0)
-    whole = cpu(lambda: reconstruct(problem, array=dap.Array(threads=1)))
+    whole = cpu(lambda: reconstruct(problem, GEM, array=dap.Array(threads=1)))
     for name, part in {
         "the default weight, with the outlier survey": lambda: with_defaults(Method(), [problem]),
         "smoothing a background": lambda: with_smooth_background(noisy, Method()),
         "the fit check": lambda: diagnose(problem),
     }.items():
-        print(f"{name}: {cpu(part) / whole:.1%} of a default run's host time")
+        print(f"{name}: {cpu(part) / whole:.1%} of that run's host time")
 
     scene = np.ones((SIZE, SIZE))
     scene[:, SIZE // 2 :] = 4
