@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,6 +42,14 @@ def as_xla_rounds(monkeypatch):
 def tmp_path(tmp_path_factory):
     """pytest's own is named after the test, whose words an error with a path would then match."""
     return tmp_path_factory.mktemp("t")
+
+
+@pytest.fixture(autouse=True)
+def no_collector_callbacks():
+    """Python discards a Ctrl-C that lands in one, and hypothesis and JAX each register one."""
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    yield
+    gc.callbacks[:0] = callbacks
 
 
 @pytest.fixture(scope="session")
