@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,28 +80,39 @@ def rebin_variance(held: HeldViews, plan: Discretization) -> Floats:
 
 
 class _Edges:
-    """Where the bins of some views lie among the cells."""
+    """Where some bins of some views lie among the cells, worked out when a table first asks."""
 
-    def __init__(self, held: HeldViews, plan: Discretization) -> None:
+    def __init__(self, held: HeldViews, plan: Discretization, bins: Indices) -> None:
         geometry, width = held.geometry, held.cell_width
         offset = np.where(held.flipped, -geometry.center_offset, geometry.center_offset)
+        self.bins = bins
         self.first = plan.line_length / 2 - (geometry.bins / 2 + offset) / width
         self.stretch = 1 / width - 1
         self.fade = plan.soft / width  # in cells
         self.taps = 4 if plan.soft else 3
 
-    def offsets(self, bins: Indices) -> Floats:
+    @cached_property
+    def left(self) -> Floats:
         """How far each bin's left edge is beyond the start of the cell with the bin's number."""
-        return np.round(self.first + self.stretch * bins, 9)
+        return np.round(self.first + self.stretch * self.bins, 9)
 
-    def anchor_offsets(self, bins: Indices) -> Indices:
-        first_cell = np.floor(np.round(self.offsets(bins) - self.fade / 2, 9))
+    @cached_property
+    def right(self) -> Floats:
+        return np.round(self.first + self.stretch * (self.bins + 1), 9) + 1
+
+    @cached_property
+    def anchor_offsets(self) -> Indices:
+        first_cell = np.floor(np.round(self.left - self.fade / 2, 9))
         return first_cell.astype(np.intp) + self.taps - 1
 
-    def overlaps(self, bins: Indices, start: float) -> Floats:
+    @cached_property
+    def anchors(self) -> Indices:
+        return self.bins + self.anchor_offsets
+
+    def overlaps(self, start: float) -> Floats:
         """With the cell that starts this far along from the start of each bin's anchor."""
-        origin = self.anchor_offsets(bins) + start
-        left, right = self.offsets(bins) - origin, self.offsets(bins + 1) + 1 - origin
+        origin = self.anchor_offsets + start
+        left, right = self.left - origin, self.right - origin
         return np.maximum(self._before(right) - self._before(left), 0)
 
     def _before(self, edge: Floats) -> Floats:
@@ -114,25 +125,22 @@ class _Edges:
 
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: dap.DType) -> Rebin:
-    geometry, edges = held.geometry, _Edges(held, plan)
+    geometry = held.geometry
     shape = (len(held), max(plan.line_length + 3, geometry.bins))
     bins, columns = np.arange(geometry.bins), np.arange(shape[1])
+    edges = _Edges(held, plan, bins)
     # The routes reach as far as any view needs, so that all subsets have the same word types.
-    ends = _Edges(HeldViews(geometry), plan).anchor_offsets(bins[[0, -1]])
+    ends = _Edges(HeldViews(geometry), plan, bins[[0, -1]]).anchor_offsets
     low, high = int(ends.min()), int(ends.max())
 
     def at_anchors(values: Floats | float) -> Floats:
         """One value for each bin, laid out along the cells."""
         spread = np.zeros((shape[0], shape[1] + 2))
-        np.put_along_axis(spread, np.clip(anchors(), -1, shape[1]) + 1, values, axis=1)
+        np.put_along_axis(spread, np.clip(edges.anchors, -1, shape[1]) + 1, values, axis=1)
         return spread[:, 1:-1]
 
-    @cache
-    def anchors() -> Indices:
-        return bins + edges.anchor_offsets(bins)
-
     def weight(start: float) -> dap.Plane:
-        table = dap.Lazy(shape, lambda: at_anchors(edges.overlaps(bins, start)))
+        table = dap.Lazy(shape, lambda: at_anchors(edges.overlaps(start)))
         return array.load(table, dtype, "rebin weights")
 
     def weights(line_offset: float) -> dict[int, dap.Plane]:
@@ -140,11 +148,11 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
         return {step: weight(step + line_offset) for step in range(last + 1 - edges.taps, last + 1)}
 
     def closing() -> Indices:
-        return edges.anchor_offsets(np.minimum(columns, geometry.bins - 1))
+        return edges.anchor_offsets[:, np.minimum(columns, geometry.bins - 1)]
 
     def opening() -> ArrayLike:
         # Cells that are no anchor take a neighbour's bin, which keeps the paths apart.
-        passed = np.cumsum(at_anchors(1), axis=1) + (anchors() < 0).sum(axis=1, keepdims=True)
+        passed = np.cumsum(at_anchors(1), axis=1) + (edges.anchors < 0).sum(axis=1, keepdims=True)
         return np.asarray(passed - 1 - columns).clip(-high, -low)
 
     return Rebin(
