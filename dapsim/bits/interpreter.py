@@ -1,7 +1,8 @@
-"""The array itself: one compiled loop that obeys micro-instructions on packed bit planes.
+"""The machine itself: one compiled loop that obeys decoded instructions on packed bit planes.
 
-A plane is the grid's PEs in reading order, one bit each, padded to whole 512-bit vectors. Planes
-are passed by their addresses in the host's memory.
+A plane is the grid's PEs in reading order, one bit each. Each row is padded to a power of two, the
+pitch, and the plane to whole vectors. Planes and rows are passed by their addresses in the host's
+memory.
 """
 
 from __future__ import annotations
@@ -10,40 +11,43 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-import numpy as np
-from numpy.typing import NDArray
 
 from dapsim import cache
-from dapsim.bits import planes
-from dapsim.bits.planes import LANES, and_, load, or_, or_across, shl, shr, splat, store, xor
+from dapsim.bits import code, control, planes
+from dapsim.bits.code import (
+    CYCLES,
+    FIRST,
+    FLIP,
+    KIND,
+    NUMBERS,
+    ROW_BYTES,
+    SECOND,
+    SLIDING,
+    SR,
+    THIRD,
+    TO,
+    TO_BASE,
+    X_BASE,
+    A,
+    C,
+    Kind,
+    X,
+)
+from dapsim.bits.control import N
+from dapsim.bits.planes import LANES, and_, calculate, load, ones, or_, shl, shr, splat, store, xor
 from dapsim.fast import arithmetic, raw, vector
-from dapsim.machine import MAX_ALU_BITS, MAX_SHIFT_REGISTER
-from dapsim.micro import isa
-from dapsim.micro.isa import CARRY_REACH, Action, Source
+from dapsim.machine import MAX_SHIFT_REGISTER
 
-Integers = NDArray[np.int64]
-Bytes = NDArray[np.uint8]
-
-# The control unit's calls and repeats, which overlap the array's work.
-CALL, RETURN = len(Action), len(Action) + 1
-
-# The columns of the code. NUMBERS says where an instruction's further numbers start, and WIDE
-# where the fields of its `Wide` do, or is 0.
-COLUMNS = range(10)
-ACTION, SOURCE, FLIP, X_BASE, X_OFFSET, TO_BASE, TO_OFFSET, AXIS, WIDE, NUMBERS = COLUMNS
-# The control unit's state.
-PC, LEVEL, N, L, PORT, CYCLES, ROWS, COLS, WORDS, SR_HEAD = STATE = range(10)
-# One level of calls: where it came from, its rounds to go, and its base registers. The first of
-# those points at the PEs' registers, so that every input is a plane at an address.
-CALLER, ROUNDS, BASES, FRAME = 0, 1, 2, 12
-LEVELS = 16
-# The planes of the register file. The lower slices of Q and C lie just below them. Q is copied
-# to SLIDING, the middle of five planes, to be shifted. The shift register is a ring from SR on.
-Q, C, A = MAX_ALU_BITS, 2 * MAX_ALU_BITS, 3 * MAX_ALU_BITS
-PLANE_OF = {Source.ZERO: 0, Source.NUMBER: 0, Source.Q: Q, Source.C: C, Source.A: A}
-PLANE_OF |= {Source.EVERY_ROW: A + 1, Source.EVERY_COL: A + 1}
-SLIDING, SR = A + 4, A + 7
-REGISTER_PLANES = SR + MAX_SHIFT_REGISTER
+R_WORDS = code.MAX_SIDE // 64
+# The words of the state. PC, TOP, MEMORY, STORE, PORT and MASKS are addresses: of the next row, the
+# running routine's frame, the control unit's memory, the store, the host's next line and the masks.
+PC, TOP, MEMORY, STORE, PORT, MASKS, SPENT, L, SR_HEAD, ROWS, COLS, PITCH, WORDS, R = range(14)
+STATE = R + R_WORDS
+# A frame for each level of calls: the row that it returns to, or 0 for the outermost, its first
+# row, its rounds to go, how many bases it steps after each round, and those bases and their steps.
+BACK, START, ROUNDS, STEPPED, BASES, STRIDES, FRAME = 0, 1, 2, 3, 4, 14, 24
+LEVELS = 17
+ENDED, OUT_OF_CYCLES, PAUSED = range(3)
 
 _inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline="always")
 
@@ -51,6 +55,91 @@ _inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(inline=
 @_inline
 def _choose(mask: Any, if_true: Any, if_false: Any) -> Any:
     return xor(if_false, and_(mask, xor(if_true, if_false)))
+
+
+@_inline
+def _add(bits: Any, addend: Any, to: int, c: int, w: int) -> None:
+    """The full adder."""
+    carry, unlike = load(c, w), xor(bits, addend)
+    store(to, w, xor(unlike, carry))
+    store(c, w, _choose(unlike, carry, bits))
+
+
+@_inline
+def _compute(row: Any, x: int, to: int, zero: int, words: int) -> None:
+    """An instruction that stays inside each PE, in one slice after another."""
+    kind, flip, size = row[KIND], splat(row[FLIP]), 8 * words
+    slices, x_step, to_step = row[FIRST], size * row[SECOND], size * row[THIRD]
+    while True:
+        for w in range(0, words, LANES):
+            bits = xor(load(x, w), flip)
+            if kind == Kind.COPY:
+                store(to, w, bits)
+            elif kind == Kind.COPY_ACTIVE:
+                store(to, w, _choose(load(zero + size * A, w), bits, load(to, w)))
+            elif kind == Kind.ADD:
+                _add(bits, load(to, w), to, zero + size * C, w)
+            elif kind <= Kind.ADD_ONE:
+                _add(bits, splat(-(kind == Kind.ADD_ONE)), to, zero + size * C, w)
+            elif kind == Kind.AND:
+                store(to, w, and_(load(to, w), bits))
+            elif kind == Kind.OR:
+                store(to, w, or_(load(to, w), bits))
+            else:
+                store(to, w, xor(load(to, w), bits))
+        slices, x, to = slices - 1, x + x_step, to + to_step
+        if not slices:
+            break
+
+
+@_inline
+def _planes(row: Any, frame: Any, size: int) -> tuple[int, int]:
+    """The addresses of X and TO."""
+    x, to = frame[BASES + row[X_BASE]], frame[BASES + row[TO_BASE]]
+    return x + size * row[X], to + size * row[TO]
+
+
+@_inline
+def _compute_on(pc: int, left: int, frame: Any, words: int) -> tuple[int, int]:
+    """Most rows stay inside the PEs, so they have this short loop to themselves."""
+    row, zero = raw.words(pc), frame[BASES]
+    while row[KIND] < Kind.SHIFT and row[CYCLES] <= left:
+        pc, left = pc + ROW_BYTES, left - row[CYCLES]
+        x, to = _planes(row, frame, 8 * words)
+        _compute(row, x, to, zero, words)
+        row = raw.words(pc)
+    return pc, left
+
+
+@_inline
+def _fill(plane: int, words: int, bits: Any) -> None:
+    for w in range(0, words, LANES):
+        store(plane, w, bits)
+
+
+@_inline
+def _circulate(row: Any, x: int, to: int, zero: int, state: Any) -> None:
+    """One step of the shift register, whose output is some places from its input."""
+    size, head = 8 * state[WORDS], state[SR_HEAD]
+    c, a, ring = zero + size * C, zero + size * A, zero + size * SR
+    entering = ring + size * (head % MAX_SHIFT_REGISTER)
+    leaving = ring + size * ((head - row[FIRST]) % MAX_SHIFT_REGISTER)
+    adding, flip = row[KIND] == Kind.ADD_SR, splat(row[FLIP])
+    for w in range(0, state[WORDS], LANES):
+        out = load(leaving, w)
+        if adding:
+            _add(and_(xor(load(x, w), flip), load(a, w)), out, entering, c, w)
+        else:
+            store(to, w, out)
+            store(entering, w, load(c, w))
+            store(c, w, splat(0))
+    state[SR_HEAD] = head + 1
+
+
+@_inline
+def _before(axis: int, line: int, state: Any) -> Any:
+    """The plane that is true in the rows, or the columns, before this one."""
+    return state[MASKS] + 8 * state[WORDS] * (2 * line + axis)
 
 
 @_inline
@@ -62,268 +151,191 @@ def _displaced(plane: int, word: int, places: int) -> Any:
 
 
 @_inline
-def _compute(action: int, x: int, flip: int, to: int, zero: int, words: int) -> None:
-    """An instruction that stays inside each PE."""
-    q, c, a = zero + 8 * words * Q, zero + 8 * words * C, zero + 8 * words * A
-    flips = splat(flip)
-    if action <= Action.LOAD_A or action == Action.STORE:
-        into = to if action == Action.STORE else q + (c - q) * action
-        for w in range(0, words, LANES):
-            store(into, w, xor(load(x, w), flips))
-    elif action == Action.STORE_ACTIVE:
-        for w in range(0, words, LANES):
-            store(to, w, _choose(load(a, w), xor(load(x, w), flips), load(to, w)))
-    elif action >= Action.ADD_Q:
-        addend = q if action == Action.ADD_Q else zero
-        ones = splat(-1 if action == Action.ADD_ONE else 0)
-        for w in range(0, words, LANES):
-            bits, carry = xor(load(x, w), flips), load(c, w)
-            unlike = xor(bits, or_(load(addend, w), ones))
-            store(q, w, xor(unlike, carry))
-            store(c, w, _choose(unlike, carry, bits))
-    elif action == Action.XOR_Q:
-        for w in range(0, words, LANES):
-            store(q, w, xor(load(q, w), xor(load(x, w), flips)))
-    elif action == Action.OR_Q:
-        for w in range(0, words, LANES):
-            store(q, w, or_(load(q, w), xor(load(x, w), flips)))
+def _shift(row: Any, to: int, zero: int, state: Any) -> None:
+    """Each line takes from the one `ahead` of it, and the last lines from round the edge."""
+    axis, steps, cyclic = row[FIRST], row[SECOND], row[KIND] == Kind.ROTATE
+    words, length, unit = state[WORDS], state[ROWS + axis], 1 if axis else state[PITCH]
+    if cyclic:
+        ahead = steps % length
     else:
-        into = q if action == Action.AND_Q else a
+        ahead = min(steps, length) if steps > 0 else max(length + steps, 0)
+    forward, backward = splat(-(cyclic or steps > 0)), splat(-(cyclic or steps < 0))
+    sliding, first = zero + 8 * words * SLIDING, _before(axis, length - ahead, state)
+    within_words = axis == 1 and length <= 64
+    if not within_words:
         for w in range(0, words, LANES):
-            store(into, w, and_(load(into, w), xor(load(x, w), flips)))
-
-
-@_inline
-def _input(x: int, step: int, flips: int, k: int, word: int) -> Any:
-    """The X of slice k."""
-    return xor(load(x + k * step, word), splat(-(flips >> k & 1)))
-
-
-@_inline
-def _compute_wide(action: int, x: int, to: int, zero: int, words: int, wide: Any) -> None:
-    """The same in several slices. `wide` points at the fields of a `Wide`."""
-    size, bits, flips, ones = 8 * words, wide[0], wide[4], wide[5]
-    q, c, a = zero + size * (Q - wide[1]), zero + size * C, zero + size * A
-    x_step, q_step = size * wide[2], size * min(wide[1], 1)
-    into, step = q, q_step
-    if action >= Action.STORE:
-        into, step = to, size * wide[3]
-    elif action == Action.LOAD_C:
-        into = c - size * wide[1]
-    elif action == Action.AND_A:
-        into, step = a, 0
+            store(sliding, w, load(to, w))
     for w in range(0, words, LANES):
-        if action <= Action.LOAD_C or action == Action.STORE:
-            for k in range(bits):
-                store(into + k * step, w, _input(x, x_step, flips, k, w))
-        elif action == Action.STORE_ACTIVE:
-            active = load(a, w)
-            for k in range(bits):
-                old = load(into + k * step, w)
-                store(into + k * step, w, _choose(active, _input(x, x_step, flips, k, w), old))
-        elif action >= Action.ADD_Q:
-            carry = load(c, w)
-            for k in range(bits):
-                given, addend = _input(x, x_step, flips, k, w), load(q + k * size, w)
-                if action != Action.ADD_Q:
-                    addend = splat(-(ones >> k & 1))
-                unlike = xor(given, addend)
-                store(q + k * size, w, xor(unlike, carry))
-                carry = _choose(unlike, carry, given)
-            store(c, w, carry)
+        if within_words:
+            further = shr(load(to, w), splat(ahead & 63))
+            nearer = shl(load(to, w), splat(length - ahead & 63))
         else:
-            for k in range(bits):
-                given, old = _input(x, x_step, flips, k, w), load(into + k * step, w)
-                if action == Action.XOR_Q:
-                    store(into + k * step, w, xor(old, given))
-                elif action == Action.OR_Q:
-                    store(into + k * step, w, or_(old, given))
-                else:
-                    store(into + k * step, w, and_(old, given))
+            further = _displaced(sliding, w, unit * ahead)
+            nearer = _displaced(sliding, w, unit * (ahead - length))
+        store(to, w, _choose(load(first, w), and_(further, forward), and_(nearer, backward)))
 
 
 @_inline
-def _circulate(
-    action: int, x: int, flip: int, to: int, length: int, zero: int, state: Integers
-) -> None:
-    """One step of the shift register, whose output is `length` places from its input."""
-    words, head = state[WORDS], state[SR_HEAD]
-    size = 8 * words
-    c, a, ring = zero + size * C, zero + size * A, zero + size * SR
-    entering = ring + size * (head % MAX_SHIFT_REGISTER)
-    leaving = ring + size * ((head - length) % MAX_SHIFT_REGISTER)
-    for w in range(0, words, LANES):
-        carry, out = load(c, w), load(leaving, w)
-        if action == Action.ADD_SR:
-            bits = and_(xor(load(x, w), splat(flip)), load(a, w))
-            unlike = xor(bits, out)
-            store(entering, w, xor(unlike, carry))
-            store(c, w, _choose(unlike, carry, bits))
-        else:
-            store(to, w, out)
-            store(entering, w, carry)
-            store(c, w, splat(0))
-    state[SR_HEAD] = head + 1
+def _get(plane: int, place: int, bits: int) -> Any:
+    """Some bits of a plane or of R, which lie in one word."""
+    return raw.words(plane)[place >> 6] >> (place & 63) & (2 << bits - 1) - 1
 
 
 @_inline
-def _shift(
-    cyclic: bool, axis: int, direction: int, q: int, zero: int, state: Integers, lines: Integers
-) -> None:
-    words, last = state[WORDS], state[ROWS + axis] - 1
-    sliding = zero + 8 * words * SLIDING
-    step = direction * (1 if axis else state[COLS])
-    edge, joined = lines[axis, last if direction > 0 else 0], splat(-1 if cyclic else 0)
-    for w in range(0, words, LANES):
-        store(sliding, w, load(q, w))
-    for w in range(0, words, LANES):
-        wrapped = and_(_displaced(sliding, w, -step * last), joined)
-        store(q, w, _choose(load(edge, w), wrapped, _displaced(sliding, w, step)))
+def _put(plane: int, place: int, bits: int, value: int) -> None:
+    word, mask = raw.words(plane + 8 * (place >> 6)), (2 << bits - 1) - 1 << (place & 63)
+    word[0] ^= (word[0] ^ value << (place & 63)) & mask
 
 
 @_inline
-def _spread(plane: int, axis: int, state: Integers, lines: Integers, r: Bytes) -> None:
+def _spread(axis: int, to: int, state: Any, r: int) -> None:
     """Put R in every line along `axis`."""
-    for w in range(0, state[WORDS], LANES):
-        bits = splat(0)
-        for k in range(state[COLS - axis]):
-            bits = or_(bits, and_(load(lines[1 - axis, k], w), splat(-np.int64(r[k]))))
-        store(plane, w, bits)
+    pitch = state[PITCH]
+    piece = min(pitch, 64)
+    if axis:
+        for line in range(state[ROWS]):
+            for col in range(0, pitch, 64):
+                _put(to, line * pitch + col, piece, -_get(r, line, 1))
+    else:
+        word = _get(r, 0, piece)
+        while piece < 64:
+            word, piece = word | word << piece, 2 * piece
+        bits = splat(word)
+        for col in range(64, state[COLS], 64):
+            bits = _choose(load(_before(1, col, state), 0), bits, splat(state[R + (col >> 6)]))
+        _fill(to, state[WORDS], bits)
 
 
 @_inline
-def _gather(
-    x: int, flip: int, zero: int, axis: int, state: Integers, lines: Integers, r: Bytes
-) -> None:
-    a = zero + 8 * state[WORDS] * A
-    for k in range(state[COLS - axis]):
-        bits = splat(0)
-        for w in range(0, state[WORDS], LANES):
-            active = and_(load(a, w), load(lines[1 - axis, k], w))
-            bits = or_(bits, and_(active, xor(load(x, w), splat(flip))))
-        r[k] = or_across(bits) != 0
-
-
-@_inline
-def _exchange(
-    action: int, x: int, flip: int, to: int, axis: int, state: Integers, r: Bytes, port: Bytes
-) -> None:
-    """Pass one line between R and either the store or the host."""
-    length, cols, line = state[COLS - axis], state[COLS], state[L]
-    for k in range(length):
-        pe = k * cols + line if axis else line * cols + k
-        if action == Action.FETCH:
-            r[k] = (raw.words(x)[pe >> 6] ^ flip) >> (pe & 63) & 1
-        elif action == Action.PUT:
-            cleared = raw.words(to)[pe >> 6] & ~(1 << (pe & 63))
-            raw.words(to)[pe >> 6] = cleared | np.int64(r[k]) << (pe & 63)
-        elif action == Action.RECEIVE:
-            r[k] = port[state[PORT] + (k >> 3)] >> (k & 7) & 1
-        else:
-            port[state[PORT] + (k >> 3)] |= r[k] << (k & 7)
-    if action >= Action.RECEIVE:
-        state[PORT] += (length + 7) >> 3
-
-
-@cache.jit(isa, planes, vector, arithmetic, raw)
-def execute(
-    code: NDArray[np.int32],
-    numbers: Integers,
-    state: Integers,
-    frames: Integers,
-    lines: Integers,
-    r: Bytes,
-    port: Bytes,
-    budget: int,
-) -> bool:
-    """Go on for up to `budget` cycles. True once the outermost routine has ended.
-
-    A call's numbers are its routine, its rounds, a count of bases, and each one's register, offset
-    and stride. `lines[axis, k]` is a plane that is true in line k. R holds one bit a byte, and
-    `port` holds the host's lines, packed.
-    """
-    pc, level, words, zero = state[PC], state[LEVEL], state[WORDS], frames[BASES]
-    size, spent, fields = 8 * words, 0, np.int64(numbers.ctypes.data)
-    while True:
-        row = np.uint64(pc)  # unsigned indices need no test for wrapping round
-        action, at, frame = code[row, ACTION], code[row, NUMBERS], level * FRAME
-        if action == CALL:
-            callee = frame + FRAME
-            frames[callee + CALLER], frames[callee + ROUNDS] = pc, numbers[at + 1]
-            frames[callee + BASES] = zero
-            for k in range(numbers[at + 2]):
-                base, offset = numbers[at + 3 + 3 * k], numbers[at + 4 + 3 * k]
-                frames[callee + BASES + 1 + k] = frames[frame + BASES + base] + offset * size
-            pc, level = numbers[at], level + 1
-            continue
-        if action == RETURN and level:
-            frames[frame + ROUNDS] -= 1
-            if frames[frame + ROUNDS]:
-                at = code[frames[frame + CALLER], NUMBERS]
-                for k in range(numbers[at + 2]):
-                    frames[frame + BASES + 1 + k] += numbers[at + 5 + 3 * k] * size
-                pc = numbers[at]
+def _gather(axis: int, x: int, flip: int, a: int, state: Any) -> None:
+    """R = X & A, ORed along `axis`."""
+    for k in range(R_WORDS):
+        state[R + k] = 0
+    for line in range(state[ROWS]):
+        for col in range(0, state[COLS], 64):
+            place, piece = line * state[PITCH] + col, min(state[COLS] - col, 64)
+            bits = (_get(x, place, piece) ^ flip) & _get(a, place, piece)
+            if axis:
+                state[R + (line >> 6)] |= (bits != 0) << (line & 63)
             else:
-                pc, level = frames[frame + CALLER] + 1, level - 1
-            continue
-        if action == RETURN or spent == budget:
+                state[R + (col >> 6)] |= bits
+
+
+@_inline
+def _exchange(row: Any, x: int, to: int, state: Any, r: int) -> None:
+    """Pass line L between R and the store: a row by words, and a column by bits."""
+    axis, pitch = row[FIRST], state[PITCH]
+    place, step = (state[L], pitch) if axis else (state[L] * pitch, 64)
+    piece = 1 if axis else min(pitch, 64)
+    k = 0
+    while k < state[COLS - axis]:
+        if row[KIND] == Kind.FETCH:
+            _put(r, k, piece, _get(x, place, piece) ^ row[FLIP])
+        else:
+            _put(to, place, piece, _get(r, k, piece))
+        k, place = k + piece, place + step
+
+
+@_inline
+def _communicate(row: Any, x: int, to: int, zero: int, state: Any, r: int) -> None:
+    """An instruction that uses the links, the highways or the shift register."""
+    kind, words, memory = row[KIND], state[WORDS], raw.words(state[MEMORY])
+    if kind <= Kind.ROTATE:
+        _shift(row, to, zero, state)
+    elif kind == Kind.SPREAD:
+        _spread(row[FIRST], to, state, r)
+    elif kind == Kind.NUMBER:
+        _fill(to, words, splat(-(memory[N] >> row[FIRST] & 1)))
+    elif kind == Kind.GATHER:
+        _gather(row[FIRST], x, row[FLIP], zero + 8 * words * A, state)
+    elif kind <= Kind.PUT:
+        _exchange(row, x, to, state, r)
+    elif kind == Kind.READ:
+        memory[N] = 2 * memory[N] + ((raw.words(x)[0] ^ row[FLIP]) & 1)
+    elif kind == Kind.CLEAR_SR:
+        raw.zero(zero + 8 * words * C, 8 * words)
+        raw.zero(zero + 8 * words * SR, 8 * words * MAX_SHIFT_REGISTER)
+    else:
+        _circulate(row, x, to, zero, state)
+
+
+@_inline
+def _control(kind: int, n: Any, frame: Any, state: Any, r: int) -> None:
+    """The control unit's own work, other than calls and jumps. `n` is the row's numbers."""
+    memory, size = raw.words(state[MEMORY]), 8 * state[WORDS]
+    if kind == Kind.BASE:
+        frame[FRAME + BASES + n[0]] = frame[BASES + n[1]] + size * n[2]
+        frame[FRAME + STRIDES + n[0]] = size * n[3]
+    elif kind == Kind.POINT:
+        entry = n[1] + 2 * memory[n[2]]
+        plane = memory[memory[entry]] + memory[entry + 1]
+        frame[FRAME + BASES + n[0]] = state[STORE] + size * plane
+    elif kind == Kind.ORDER:
+        result = calculate(n[0], memory[n[2]], memory[n[3]], memory[n[4]])
+        memory[n[1]], memory[n[1] + 1] = (result - n[5] & n[6]) + n[5], True
+    elif kind == Kind.SET_R:
+        for k in range(R_WORDS):
+            state[R + k] = n[k]
+    elif kind == Kind.SET_N:
+        memory[N] = n[0]
+    elif kind == Kind.SET_L:
+        state[L] = memory[N] // n[0] % n[1]
+    elif kind == Kind.ADVANCE:
+        frame[BASES + n[3]] += memory[N] // n[0] % n[1] * n[2] * size
+    elif kind == Kind.RECEIVE or kind == Kind.SEND:
+        port, length = state[PORT], state[COLS - n[0]] + 7 >> 3
+        to, source = (r, port) if kind == Kind.RECEIVE else (port, r)
+        raw.copy(to, source, length)
+        state[PORT] += length
+    elif kind == Kind.COUNT:
+        mask, occupied = raw.words(frame[FRAME + BASES + 1]), raw.words(n[1])
+        for w in range(n[2] * state[WORDS]):
+            memory[n[0]] += ones(mask[w] & occupied[w])
+
+
+@cache.jit(code, control, planes, vector, arithmetic, raw)
+def execute(address: int, cycles: int, burst: int) -> int:
+    """Go on from the state at `address` to the end of the outermost code. Stop before a row that
+    would pass `cycles`, and pause after about `burst` rows."""
+    state, r = raw.words(address), address + 8 * R
+    pc, top, words, left, outcome = state[PC], state[TOP], state[WORDS], cycles, PAUSED
+    while cycles - left < burst:
+        frame, burst = raw.words(top), burst - 1  # a loop may take no cycles
+        if words == LANES:  # up to 32x32 PEs: the compiler drops the loops over a plane
+            pc, left = _compute_on(pc, left, frame, LANES)
+        else:
+            pc, left = _compute_on(pc, left, frame, words)
+        row = raw.words(pc)
+        if row[CYCLES] > left:
+            outcome = OUT_OF_CYCLES
             break
-
-        x = frames[np.uint64(frame + BASES + code[row, X_BASE])] + code[row, X_OFFSET] * size
-        to = frames[np.uint64(frame + BASES + code[row, TO_BASE])] + code[row, TO_OFFSET] * size
-        flip, source, axis = np.int64(code[row, FLIP]), code[row, SOURCE], code[row, AXIS]
-        wide = code[row, WIDE]
-        if source == Source.NUMBER:
-            flip ^= -(state[N] >> numbers[at] & 1)
-        elif source >= Source.EVERY_ROW:
-            _spread(x, 0 if source == Source.EVERY_ROW else 1, state, lines, r)
-
-        if action <= Action.STORE_ACTIVE:
-            if wide:
-                _compute_wide(action, x, to, zero, words, raw.words(fields + 8 * wide))
+        kind, n = row[KIND], raw.words(pc + 8 * NUMBERS)
+        pc, left = pc + ROW_BYTES, left - row[CYCLES]
+        if kind < Kind.BASE:
+            x, to = _planes(row, frame, 8 * words)
+            _communicate(row, x, to, frame[BASES], state, r)
+        elif kind == Kind.CALL:
+            top += 8 * FRAME
+            frame = raw.words(top)
+            frame[BACK], frame[START], frame[ROUNDS], frame[STEPPED] = pc, n[0], n[1], n[2]
+            pc = n[0]
+        elif kind == Kind.RETURN:
+            frame[ROUNDS] -= 1
+            if frame[ROUNDS] > 0:
+                for k in range(1, 1 + frame[STEPPED]):
+                    frame[BASES + k] += frame[STRIDES + k]
+                pc = frame[START]
+            elif frame[BACK]:
+                pc, top = frame[BACK], top - 8 * FRAME
             else:
-                _compute(action, x, flip, to, zero, words)
-        elif action <= Action.DIAGONAL:
-            q = zero + size * Q
-            if wide:
-                q -= size * numbers[wide + 1]
-            diagonal = action == Action.DIAGONAL
-            for k in range(1 + diagonal):
-                cyclic, direction = action == Action.ROTATE, numbers[at + k]
-                if diagonal:
-                    cyclic = numbers[at + 2 + k] != 0
-                _shift(cyclic, axis + k, direction, q, zero, state, lines)
-        elif action == Action.CARRY:
-            q, c = zero + size * Q, zero + size * C
-            for _ in range(CARRY_REACH):
-                for w in range(0, words, LANES):
-                    bits = xor(load(x, w), splat(flip))
-                    store(c, w, _choose(xor(bits, load(q, w)), load(c, w), bits))
-                _shift(False, 1, -1, c, zero, state, lines)
-        elif action == Action.ADD_SR or action == Action.STORE_SR:
-            _circulate(action, x, flip, to, numbers[at], zero, state)
-        elif action == Action.CLEAR_SR:
-            for w in range(0, words, LANES):
-                store(zero + size * C, w, splat(0))
-            for w in range(0, words * MAX_SHIFT_REGISTER, LANES):
-                store(zero + size * SR, w, splat(0))
-        elif action == Action.GATHER:
-            _gather(x, flip, zero, axis, state, lines, r)
-        elif action == Action.READ:
-            state[N] = 2 * state[N] + ((raw.words(x)[0] ^ flip) & 1)
-        elif action == Action.SET_R:
-            for k in range(len(r)):
-                r[k] = numbers[at + (k >> 5)] >> (k & 31) & 1
-        elif action == Action.SET_N:
-            state[N] = numbers[at]
-        elif action == Action.SET_L:
-            state[L] = state[N] // numbers[at] % numbers[at + 1]
-        elif action == Action.ADVANCE:
-            ahead = state[N] // numbers[at] % numbers[at + 1] * numbers[at + 2]
-            frames[frame + BASES + code[row, TO_BASE]] += ahead * size
+                pc, outcome = pc - ROW_BYTES, ENDED
+                break
+        elif kind == Kind.JUMP:
+            memory = raw.words(state[MEMORY])
+            if memory[n[1]] == memory[n[2]]:
+                pc += n[0]
         else:
-            _exchange(action, x, flip, to, axis, state, r, port)
-        pc, spent = pc + 1, spent + 1
-    state[PC], state[LEVEL] = pc, level
-    state[CYCLES] += spent
-    return bool(action == RETURN)
+            _control(kind, n, frame, state, r)
+    state[PC], state[TOP] = pc, top
+    state[SPENT] += cycles - left
+    return outcome

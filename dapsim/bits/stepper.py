@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dapsim.analysis.drawing import CORNER, MAX_FRAMES, Camera, Drawing, Frame, Window
 from dapsim.analysis.names import traced_with_names
 from dapsim.array import Array
-from dapsim.bits.engine import BitEngine, Execution
+from dapsim.bits.engine import BitEngine, BitRunner, Execution
 from dapsim.errors import InputError
 from dapsim.ir import Place
 from dapsim.language.program import Program
@@ -20,6 +20,7 @@ from dapsim.language.rules import unfolded
 from dapsim.micro.control import Order
 from dapsim.micro.isa import Source
 from dapsim.micro.listing import spell
+from dapsim.micro.program import Step
 
 
 class Stepper:
@@ -33,29 +34,21 @@ class Stepper:
         self._engine = BitEngine(array.machine, array.mapping)
         self._processor = self._engine.processor
         planes = [self._engine.load(plane.label.held, plane.peek_held) for plane in call.planes]
-        self._run = Execution(self._engine.prepare(self._graph), planes, call.scalars)
-        self._steps = self._run.steps(self._run.program.items)
-        self._step = next(self._steps, None)
-        self._start = self._engine.cycles
-        self._waited = 0  # cycles into one of the control unit's instructions
+        runner = BitRunner(self._engine, self._graph, stepping=True)
+        self._run = Execution(runner, planes, call.scalars)
+        self._start, self._ended = self._engine.cycles, False
         self.step(0)
 
     def step(self, cycles: int = 1) -> None:
         """Run this many cycles, or all that are left."""
         if cycles < 0:
             raise InputError("a program cannot run backward: make a new Stepper")
-        stop = min(self.cycles + cycles, sys.maxsize)
-        while self._step and self._advance(stop - self.cycles):
-            self._step = next(self._steps, None)
+        self._ended = self._ended or self._processor.run(min(cycles, sys.maxsize))
 
-    def _advance(self, cycles: int) -> bool:
-        """Run on for up to `cycles`, and say whether the present step has ended."""
-        if not isinstance(self._step, Order):
-            return self._processor.run(cycles)
-        cycles = min(cycles, self._step.cycles - self._waited)
-        self._engine.control_cycles += cycles
-        self._waited = (self._waited + cycles) % self._step.cycles
-        return cycles > 0 and not self._waited
+    @property
+    def _step(self) -> Step | Order | None:
+        """The part of the program that the next instruction belongs to."""
+        return None if self._ended else self._processor.upcoming()[0][0].source
 
     def finish(self) -> Any:
         """Run to the end, and give what the program returns with its planes as NumPy arrays."""
@@ -71,17 +64,17 @@ class Stepper:
     @property
     def instruction(self) -> str | None:
         """The next instruction, with its planes' addresses, or None at the end."""
-        if not self._step:
+        if self._ended:
             return None
-        if isinstance(self._step, Order):
-            return str(self._step)
-        instruction, bases = self._processor.upcoming()
-        return spell(instruction, lambda address: bases[address.base] + address.offset)
+        (*_, part), bases = self._processor.upcoming()
+        if isinstance(part.source, Order):
+            return str(part.source)
+        return spell(part.source, lambda address: bases[address.base] + address.offset)
 
     @property
     def place(self) -> Place | None:
         """The line of the program that the next instruction belongs to."""
-        return self._step.op.place if self._step else None
+        return step.op.place if (step := self._step) else None
 
     def draw(self, pes: Window = CORNER) -> Drawing:
         """The registers and the named planes as they are now, in some rows and columns of PEs."""
@@ -100,7 +93,7 @@ class Stepper:
             return camera.frame(self.cycles, self._step, self.instruction, self.place)
 
         frames = [frame()]
-        while self._step and self.cycles < stop:
+        while not self._ended and self.cycles < stop:
             self.step(min(every, stop - self.cycles))
             frames.append(frame())
         return Drawing(self._graph.name, camera.pes, frames)

@@ -5,11 +5,13 @@ import io
 import sys
 import tempfile
 import timeit
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import handwritten
 import numpy as np
+import volumes
 from clock import SPECT, best, command, per_iteration, scan, show
 from manual import ROOT, run_page
 from radar_scenes import speckle
@@ -102,13 +104,36 @@ def sizes():
 
 
 def bits():
-    rows = []
-    for size in (50, 64, 97):
-        run = partial(reconstruct, scan(size, size), Method("divergence", 1, iterations=10))
-        seconds = best(lambda run=run: run(array=dap.Array(engine="bits")), 0.1)
-        real = run().ledger.seconds
-        rows.append({"size and views": size, "host": seconds, "dap510": real, "x": real / seconds})
-    show("The bit engine: seconds for 10 divergence iterations and their set-up", rows)
+    with contextlib.redirect_stdout(io.StringIO()):
+        life = run_page(ROOT / "docs" / "tutorial.md")["life"]
+    dap510 = dap.load_machine("dap510")
+    pes = [("alu_bits", 4), ("alu_bits", 8), ("neighbors", 8)]
+    machines = {"dap510": dap510} | {f"{k} = {n}": replace(dap510, **{k: n}) for k, n in pes}
+    machines |= {"dap610": "dap610", "mpp": "mpp"}
+    soup = np.random.default_rng(0).random((64, 64)) < 0.3
+
+    def iterations(problem, count):
+        return partial(reconstruct, problem, Method("divergence", 1, iterations=count))
+
+    jobs = {f"{size}x{size}": iterations(scan(size, size), 10) for size in (16, 50, 64, 97)}
+    jobs["32x32x16"] = iterations(volumes.scan(volumes.head, 32, 16, 1e6)[0], 3)
+    jobs["Life"] = lambda array: life(array.load(soup), 10_000).read()
+
+    def ratio(job, machine):
+        arrays = []
+
+        def run():
+            arrays[:] = [dap.Array(machine, engine="bits")]
+            job(array=arrays[0])
+
+        host = best(run, 1)
+        return arrays[0].ledger.seconds / host
+
+    rows = [
+        {"": name} | {title: ratio(job, machine) for title, job in jobs.items()}
+        for name, machine in machines.items()
+    ]
+    show("The bit engine: the simulated machine's time over the host's", rows)
 
 
 @dap.program(edges="cyclic")

@@ -1,9 +1,13 @@
 """Listing and stepping microcode, and moving data on the bit engine."""
 
+import itertools
+import operator
+
 import numpy as np
 import pytest
 
 import dapsim as dap
+from dapsim.bits import processor
 from dapsim.bits.stepper import Stepper
 from dapsim.micro.listing import listing
 
@@ -54,6 +58,53 @@ def test_single_steps_add_up_to_the_ledger_and_its_result():
     results = busy(x, 2)
     assert steps == stepper.cycles == (array.ledger - before).cycles
     np.testing.assert_array_equal(stepper.finish()["total"], results["total"].read())
+
+
+def test_pausing_after_every_few_rows_changes_nothing(monkeypatch):
+    def run():
+        array = dap.Array(dap.Machine("small", 4, 4, alu_bits=4), engine="bits")
+        total = busy(array.load(np.arange(36).reshape(6, 6) % 5, dap.int8), 2)["total"].read()
+        assert array.executed_cycles == array.ledger.cycles
+        return total
+
+    whole = run()
+    monkeypatch.setattr(processor, "_BETWEEN_PAUSES", 1 << 4)
+    np.testing.assert_array_equal(run(), whole)
+
+
+@pytest.mark.parametrize("edges", ["cyclic", "planar"])
+@pytest.mark.parametrize("grid", [(5, 3), (64, 64), (3, 130), (130, 3)])
+def test_steps_over_the_links_go_as_far_together_as_one_by_one(grid, edges):
+    array = dap.Array(dap.Machine("any", *grid, alu_bits=2, neighbors=8), engine="bits")
+    data = np.random.default_rng(0).integers(0, 8, grid)
+    x = array.load(data, "uint3")
+    for down, right in (2, 2), (0, 1 - grid[1]), (grid[0] // 2, 0), (-1, grid[1] // 2):
+        far = dap.program(lambda x, by=(down, right): x.neighbor(*by), edges=edges)
+        padded = np.pad(data, [(n, n) for n in grid], "wrap" if edges == "cyclic" else "constant")
+        wanted = padded[grid[0] + down :, grid[1] + right :][: grid[0], : grid[1]]
+        np.testing.assert_array_equal(far(x).read(), wanted)
+        np.testing.assert_array_equal(Stepper(array, far, x).finish(), wanted)
+    assert array.executed_cycles == array.ledger.cycles
+
+
+@pytest.mark.parametrize("word", ["int64", "uint64", "int5"])
+def test_the_control_unit_computes_as_python_does_and_wraps(word):
+    low, high = int(dap.dtype(word).min), int(dap.dtype(word).max)
+    plain = [getattr(operator, name) for name in ("add", "sub", "mul", "xor", "lt", "ge", "eq")]
+    both = [*plain, lambda a, b: a >> 2, lambda a, b: abs(a), lambda a, b: ~a << 1]
+
+    @dap.program
+    def work(a, b):
+        a, b = a.astype(word), b.astype(word)
+        return [f(a, b) for f in (*both, operator.floordiv, operator.mod, dap.minimum)]
+
+    array = dap.Array(dap.Machine("one", 1, 1), engine="bits")
+    assert "r1 = " in listing(array, work, 1, 1)
+    for pair in itertools.product((-(2**31), -7, -1, 0, 3), repeat=2):
+        a, b = ((n - low) % (high - low + 1) + low for n in pair)
+        exact = [f(a, b) for f in both] + [a // b if b else 0, a % b if b else 0, min(a, b)]
+        got = [plane.read().item() for plane in array.run(work, *pair)]
+        assert got == [(n - low) % (high - low + 1) + low for n in exact]
 
 
 def test_a_listing_has_a_line_for_each_cycle_and_defines_each_routine():
