@@ -8,32 +8,17 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dapsim import display
 from dapsim.errors import InputError
 from dapsim.scenarios import host
 from dapsim.scenarios.output import plain
 from dapsim.scenarios.scenario import Row, Scenario
 from dapsim.scenarios.sweep import workers
+from dapsim.scenarios.sweep.table import Table
 
 MAX_POINTS = 100_000
-
-
-@dataclass(frozen=True)
-class Table:
-    """What a sweep found."""
-
-    rows: list[Row]  # in the order of the points: the title, what was varied, then the figures
-    failures: list[Row]  # what was varied, and the error
-    varied: tuple[str, ...]
-    keys: tuple[str, ...]  # the experiment's own columns that name a case
-    resumed: int  # the points that had finished before
-
-    def _repr_html_(self) -> str:
-        return "".join(display.html("table", rows) for rows in (self.rows, self.failures))
 
 
 class Sweep:

@@ -47,13 +47,13 @@ def run_point(point: Point) -> Reply:
     except Exception as error:
         return _failure(error)
     checked = {} if outcome.check_error is None else {"check_error": outcome.check_error}
-    events = cost.event_figures if (cost := outcome.cost) else {}
-    rows = [
-        row
-        | checked
-        | {f"total_{name}": count for name, count in events.items() if name not in row}
-        for row in outcome.rows
-    ]
+    cost, clock = outcome.cost, scenario.settings.load_machine().clock_hz
+    totals = {"machine_seconds": cost.seconds, **cost.event_figures} if cost else {}
+    rows = []
+    for row in outcome.rows:
+        if row.get("cycles") and "machine_seconds" not in row:  # points may differ in their clocks
+            row = row | {"machine_seconds": row["cycles"] / clock}
+        rows.append(row | checked | {f"total_{k}": n for k, n in totals.items() if k not in row})
     return {"rows": plain(rows), "keys": list(outcome.keys)}
 
 

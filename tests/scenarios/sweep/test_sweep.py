@@ -6,15 +6,17 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dapsim import InputError
 from dapsim.scenarios import cli
 from dapsim.scenarios.files.tables import csv_text
 from dapsim.scenarios.scenario import load_scenario
-from dapsim.scenarios.sweep import Sweep, Table
+from dapsim.scenarios.sweep import Sweep, Table, workers
 from dapsim.scenarios.sweep.plots import plots
 
 # Its argument is a plane's side. Files beside it make a point wait, fail or take its process down.
@@ -285,6 +287,62 @@ def test_csv_keeps_text_from_running_and_numbers_as_numbers():
     header, *rows = csv.reader(written.splitlines(keepends=True), quoting=csv.QUOTE_NONNUMERIC)
     assert header == ["'=text", "number", "none"]
     assert rows == [[text, -1.5, ""] for text in (*(f"'{text}" for text in texts[:-1]), texts[-1])]
+
+
+def timed_table():
+    """Width halves the time, links do nothing, and the second case takes three times as long."""
+    rows = [
+        {"title": "t", "width": width, "links": links, "case": case, "error": k + 1e-9 * width}
+        | {"stores": 1000 + width, "machine_seconds": k * 8 / width}
+        for width in (1, 2, 4)
+        for links in (4, 8)
+        for case, k in (("a", 1), ("b", 3))
+    ]
+    return Table(rows, [], ("width", "links"), ("case",), 0)
+
+
+def test_the_gain_is_over_the_first_value_and_case_by_case():
+    table = timed_table()
+    assert [row["speedup_over_first"] for row in table.compared] == [1] * 4 + [2] * 4 + [4] * 4
+    assert table.findings == {
+        "width = 2": "speed-up of 2.00x over width = 1",
+        "width = 4": "speed-up of 4.00x over width = 1",
+        "links = 8": "no gain: the same time as with links = 4",
+    }
+    without_first = replace(table, rows=table.rows[4:])  # as when those points have failed
+    assert without_first.findings["width = 4"] == "speed-up of 2.00x over width = 2"
+
+
+def test_plots_show_the_gain_and_only_what_a_setting_changes():
+    drawn = {name: draw() for name, draw in plots(timed_table(), "t").items()}
+    [bars], [width], [links] = (drawn[f"sweep{n}"].axes for n in ("", "-width", "-links"))
+    assert [bar.get_width() for bar in bars.patches] == [8, 24] * 2 + [4, 12] * 2 + [2, 6] * 2
+    assert bars.texts[-1].get_text() == "6  (4.00x)"
+    assert [line.get_ydata().tolist() for line in width.lines] == [[8, 4, 2], [24, 12, 6]]
+    assert [label.get_text() for label in width.get_xticklabels()] == ["1", "2", "4"]
+    assert [text.get_text() for text in width.texts] == ["2.00x", "4.00x"]
+    assert [text.get_text() for text in links.texts] == ["no gain"]
+
+
+def test_a_users_own_reconstruction_is_swept_in_one_command(capsys, monkeypatch, no_plots):
+    def in_this_process(points, _):
+        return ((name, workers.run_point(point)) for name, point in points.items())
+
+    monkeypatch.setattr(workers, "run_locally", in_this_process)
+    monkeypatch.setattr("dapsim.scenarios.output.Output.figures", lambda *_: {})
+    np.save("my scan.npy", np.random.default_rng(0).poisson(20, (4, 6)))
+    Path("wide.toml").write_text("alu_bits = 4")
+    line = ["reconstruct", "my scan.npy", "--iterations", "1", "--engine", "bits"]
+    own = ["--penalty", "none"]
+    sweep = ["sweep", *line, "--vary", "alu_bits=1,4", "--out", "s", "--", *own]
+    assert cli.main(sweep) == 0
+    assert "alu_bits = 4  speed-up of " in capsys.readouterr().out
+    assert cli.main([*line, *own, "--machine", "wide.toml", "--out", "alone", "-q"]) == 0
+    plain, wide = (int(row["cycles"]) for row in rows_of("s/sweep.csv"))
+    assert plain > wide == json.loads(Path("alone/result.json").read_text())["cycles"]
+    np.save("my scan.npy", np.ones((5, 6)))
+    assert cli.main(sweep) == 2  # the saved points are of another scan
+    assert "--overwrite" in capsys.readouterr().err
 
 
 def test_plots_average_over_seeds_with_a_line_for_each_case():
