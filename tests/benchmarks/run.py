@@ -11,10 +11,11 @@ from pathlib import Path
 
 import handwritten
 import numpy as np
-import volumes
 from clock import SPECT, best, command, per_iteration, scan, show
 from manual import ROOT, run_page
 from radar_scenes import speckle
+from volumes import head
+from volumes import scan as volume_scan
 
 import dapsim as dap
 from dapsim.algorithms import Blur, Method, color_lattice, denoise, estimate, reconstruct
@@ -116,7 +117,7 @@ def bits():
         return partial(reconstruct, problem, Method("divergence", 1, iterations=count))
 
     jobs = {f"{size}x{size}": iterations(scan(size, size), 10) for size in (16, 50, 64, 97)}
-    jobs["32x32x16"] = iterations(volumes.scan(volumes.head, 32, 16, 1e6)[0], 3)
+    jobs["32x32x16"] = iterations(volume_scan(head, 32, 16, 1e6)[0], 3)
     jobs["Life"] = lambda array: life(array.load(soup), 10_000).read()
 
     def ratio(job, machine):
