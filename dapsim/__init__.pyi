@@ -3,8 +3,10 @@ from .analysis.comparison import Comparison as Comparison
 from .array import Array as Array
 from .array import Lazy as Lazy
 from .dtypes import DType as DType
+from .dtypes import FixedType as FixedType
 from .dtypes import boolean as boolean
 from .dtypes import dtype as dtype
+from .dtypes import fixed as fixed
 from .dtypes import float16 as float16
 from .dtypes import float24 as float24
 from .dtypes import float32 as float32

@@ -21,7 +21,7 @@ import dapsim.library  # noqa: F401 - it completes the methods of planes
 from dapsim import costs, dtypes
 from dapsim.analysis.events import Events
 from dapsim.count import CountEngine
-from dapsim.dtypes import DType, DTypeSpec, RouteType
+from dapsim.dtypes import DType, DTypeSpec, FixedType, RouteType
 from dapsim.engine import Engine, Runner
 from dapsim.errors import InputError, MemoryFullError
 from dapsim.ir import Graph, Type, Value
@@ -92,10 +92,10 @@ class Stored(Plane):
         if active.get():
             return super().read()
         self.array._transfers["read", self.label, user_line()] += 1
-        return unfolded(self.array._engine.read(self.label.held, self.handle), self.type)
+        return _values(self.array._engine.read(self.label.held, self.handle), self.type)
 
     def peek(self) -> NDArray[Any]:
-        return unfolded(self.peek_held(), self.type)
+        return _values(self.peek_held(), self.type)
 
     def peek_held(self) -> NDArray[Any]:
         return self.array._engine.peek(self.label.held, self.handle)
@@ -375,16 +375,23 @@ def _shaped(words: NDArray[Any], type: Type) -> NDArray[Any]:
     return words.reshape(held.shape)
 
 
+def _values(words: NDArray[Any], type: Type) -> NDArray[Any]:
+    """An engine's words as the user sees them."""
+    words = unfolded(words, type)
+    return np.asarray(words * type.dtype.epsilon) if type.dtype.is_fixed else words
+
+
 def _words(data: ArrayLike, dtype: DType) -> NDArray[Any]:
     """Host data as words, refusing what they would silently change beyond rounding."""
     values = np.asarray(data)
     if values.dtype.kind not in "biuf":
         raise misuse(f"a PE cannot hold {values.dtype} data: load real numbers")
-    words = dtype.cast(values)
+    wanted = dtype.steps(values) if isinstance(dtype, FixedType) else values
+    words = dtype.raw.cast(wanted)
     if dtype.kind == "float":
         exact = np.isfinite(words).all() or (np.isfinite(words) == np.isfinite(values)).all()
     else:
-        exact = np.array_equal(words, values)
+        exact = np.array_equal(words, wanted)
     if not exact:
         raise misuse(
             f"{dtype} cannot hold these values, which run from {np.nanmin(values)} to "

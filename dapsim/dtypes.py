@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from dapsim.errors import InputError
 
 EXPONENT_BITS = {16: 5, 24: 8, 32: 8, 64: 11}
+FIXED_BITS = 63  # the most in a fixed-point word, as rounding takes one more
 
 
 @dataclass(frozen=True)
 class DType:
     """A word of `bits` bits. Integers wrap; floats are laid out as in IEEE 754."""
 
-    kind: Literal["bool", "int", "uint", "float", "route"]
+    kind: Literal["bool", "int", "uint", "float", "fixed", "ufixed", "route"]
     bits: int
 
     def __post_init__(self) -> None:
@@ -37,6 +38,15 @@ class DType:
         return self.kind in ("int", "uint")
 
     @property
+    def is_fixed(self) -> bool:
+        return self.kind in ("fixed", "ufixed")
+
+    @property
+    def raw(self) -> DType:
+        """The word as the IR and the engines see it."""
+        return self
+
+    @property
     def exponent_bits(self) -> int:
         return EXPONENT_BITS[self.bits]
 
@@ -46,7 +56,7 @@ class DType:
 
     @property
     def epsilon(self) -> float:
-        """The gap between 1 and the next float."""
+        """The gap between 1 and the next float, or a fixed-point word's step."""
         return 2.0**-self.fraction_bits
 
     @property
@@ -104,6 +114,65 @@ class RouteType(DType):
     cyclic: bool
 
 
+@dataclass(frozen=True, repr=False)
+class FixedType(DType):
+    """An integer that counts steps of 2**-point. The bits above the point include any sign."""
+
+    point: int
+
+    def __post_init__(self) -> None:
+        if not self.is_fixed or not 0 <= self.point <= self.bits <= FIXED_BITS or not self.bits:
+            raise _no_such_word(str(self))
+
+    def __str__(self) -> str:
+        return f"{self.kind}{self.whole_bits}.{self.point}"
+
+    __repr__ = __str__
+
+    @property
+    def raw(self) -> DType:
+        return DType("int" if self.kind == "fixed" else "uint", self.bits)
+
+    @property
+    def whole_bits(self) -> int:
+        return self.bits - self.point
+
+    @property
+    def fraction_bits(self) -> int:
+        return self.point
+
+    @property
+    def tiny(self) -> float:
+        return self.epsilon
+
+    @property
+    def max(self) -> float:
+        return self.raw.max * self.epsilon
+
+    @property
+    def min(self) -> float:
+        return self.raw.min * self.epsilon
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        return np.dtype(np.float64)
+
+    def steps(self, values: ArrayLike) -> NDArray[np.float64]:
+        """The nearest numbers of steps, which may not fit. A tie goes away from zero."""
+        with np.errstate(over="ignore"):
+            part, whole = np.modf(np.asarray(values, np.float64) / self.epsilon)
+        return np.asarray(whole + np.trunc(2 * part))
+
+    def cast(self, values: ArrayLike) -> NDArray[Any]:
+        """Host values as a program converts floats: they saturate, and NaN gives 0."""
+        return np.asarray(np.nan_to_num(self.steps(values) * self.epsilon).clip(self.min, self.max))
+
+
+def fixed(whole_bits: int, fraction_bits: int, signed: bool = True) -> FixedType:
+    """A fixed-point word. A sign counts among its whole bits: `fixed(1, 15)` runs from -1 to 1."""
+    return FixedType("fixed" if signed else "ufixed", whole_bits + fraction_bits, fraction_bits)
+
+
 boolean = DType("bool", 1)
 int8, int16, int32, int64 = (DType("int", bits) for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (DType("uint", bits) for bits in (8, 16, 32, 64))
@@ -113,7 +182,7 @@ DTypeSpec = DType | DTypeLike
 
 
 def dtype(spec: DTypeSpec) -> DType:
-    """The word type named by "int12", "float24", "bool", a NumPy type or a DType."""
+    """The word type named by "int12", "float24", "fixed8.8", "bool", a NumPy type or a DType."""
     if isinstance(spec, DType):
         return spec
     name = spec if isinstance(spec, str) else np.dtype(spec).name
@@ -122,11 +191,14 @@ def dtype(spec: DTypeSpec) -> DType:
     if match := re.fullmatch(r"(int|uint|float)(\d+)", name):
         kind: Any = match[1]
         return DType(kind, int(match[2]))
+    if match := re.fullmatch(r"(u?)fixed(\d+)\.(\d+)", name):
+        return fixed(int(match[2]), int(match[3]), signed=not match[1])
     raise _no_such_word(name)
 
 
 def _no_such_word(name: str) -> InputError:
     return InputError(
         f"a PE cannot hold {name!r}: use bool, int1 to int64, uint1 to uint64, "
-        "float16, float24, float32 or float64"
+        "float16, float24, float32, float64, or fixed point of up to "
+        f"{FIXED_BITS} bits, such as fixed4.12 or ufixed0.16 (bits before and after the point)"
     )

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import dtypes
-from dapsim.dtypes import DType, DTypeSpec, boolean, int8, int32
+from dapsim.dtypes import DType, DTypeSpec, FixedType, boolean, int8, int32
 from dapsim.ir import COL, DEPTH, ROW, Shortcut, Type, Value
 from dapsim.language import rules
 from dapsim.language.trace import Refusing, Scope, active, current, misuse, user_line, why_stale
@@ -91,7 +91,7 @@ def _rebinding(operation: Callable[[Any, Any], Plane]) -> Callable[[Plane, Any],
 class Plane:
     """A scalar, a long vector, a 2-D plane or a stack of planes. Its operators follow NumPy's."""
 
-    bounds: rules.Bounds = (-math.inf, math.inf)  # of its elements, as far as tracing can prove
+    bounds: rules.Bounds = (-math.inf, math.inf)  # of its raw words, as far as tracing can prove
     role: Role = None
     form: Any = None  # a loaded plane knows its own, which saves time in each call
     _replaced_at: int | None = None
@@ -103,10 +103,10 @@ class Plane:
         role: Role = None,
         type: Type | None = None,
     ) -> None:
-        self.type = type or value.type  # a long vector's differs from that of its folded value
+        self.type = type or value.type  # the value's own is folded, and raw
         self._value = value
         self._scope = current().scope
-        self.bounds = bounds or (self.dtype.min, self.dtype.max)
+        self.bounds = bounds or (value.type.dtype.min, value.type.dtype.max)
         self.role = role
 
     @property
@@ -273,7 +273,19 @@ class Plane:
         target = dtypes.dtype(dtype)
         if target == self.dtype:
             return Plane(self.ir(), self.bounds, type=self.type)
+        if target.is_fixed or self.dtype.is_fixed:
+            return _ROUTINES["fixed_astype"](self, target)
         return emit("convert", [self], Type(target, self.shape))
+
+    def view(self, dtype: DTypeSpec) -> Plane:
+        """The same bits with the point elsewhere, or as integers. It costs nothing."""
+        target = dtypes.dtype(dtype)
+        if target.raw != self.dtype.raw:
+            raise misuse(
+                f"a view keeps a word's length and sign, so {self.dtype} cannot be seen as "
+                f"{target}: use .astype()"
+            )
+        return Plane(self.ir(), self.bounds, type=Type(target, self.type.shape))
 
     def broadcast(self, shape: Sequence[int]) -> Plane:
         """Repeat along the axes of length 1, and along new leading ones, to fill `shape`."""
@@ -432,8 +444,8 @@ def edges_by_axis(edges: Edges) -> dict[int, Edge]:
 def emit(name: str, args: Sequence[Plane], type: Type, attr: Any = None) -> Plane:
     """Record an operation with one result."""
     value = current().record(name, [arg.ir() for arg in args], [rules.folded(type)], attr).result
-    if type.dtype.is_integer and all(arg.dtype.kind != "float" for arg in args):
-        bounds = rules.bounds(name, [arg.bounds for arg in args], type.dtype, attr)
+    if (word := value.type.dtype).is_integer and all(arg.dtype.kind != "float" for arg in args):
+        bounds = rules.bounds(name, [arg.bounds for arg in args], word, attr)
         return Plane(value, bounds, args[0].role if name in _REARRANGING else None, type)
     weak = name != "convert" and type.dtype.kind == "float" and bool(args)
     return Plane(
@@ -467,14 +479,15 @@ def shortcut(
 
 
 def constant(number: float, dtype: DType) -> Plane:
-    if (math.isfinite(number) or dtype.kind != "float") and not dtype.min <= number <= dtype.max:
+    raw, word = dtype.raw, float(dtype.steps(number)) if isinstance(dtype, FixedType) else number
+    if (math.isfinite(word) or raw.kind != "float") and not raw.min <= word <= raw.max:
         raise misuse(f"{number} does not fit in {dtype}: widen the plane with .astype()")
-    number = dtype.cast(number).item()
-    value = current().record("const", [], [Type(dtype, ())], number).result
-    return Plane(value, (number, number), "weak" if dtype.kind == "float" else None)
+    word = raw.cast(word).item()
+    value = current().record("const", [], [Type(raw, ())], word).result
+    return Plane(value, (word, word), "weak" if raw.kind == "float" else None, Type(dtype, ()))
 
 
-def common_dtype(operands: Sequence[Operand]) -> DType:
+def _check(operands: Sequence[Operand]) -> None:
     for operand in operands:
         if isinstance(operand, Refusing):
             operand.refuse()
@@ -483,10 +496,19 @@ def common_dtype(operands: Sequence[Operand]) -> DType:
                 f"a program computes on planes and numbers, not a {type(operand).__name__}: "
                 "load host data with array.load() and pass it in"
             )
+
+
+def in_fixed_point(operands: Sequence[Operand]) -> bool:
+    words = [operand.dtype for operand in operands if isinstance(operand, Plane)]
+    return any(word.is_fixed for word in words) and all(word.kind != "float" for word in words)
+
+
+def common_dtype(operands: Sequence[Operand]) -> DType:
+    _check(operands)
     firm = [o for o in operands if isinstance(o, Plane) and o.role != "weak"]
     weak = [o for o in operands if not isinstance(o, Plane) or o.role == "weak"]
     strongest = rules.common_dtype([(plane.dtype, plane.bounds) for plane in firm])
-    if strongest.kind == "float":
+    if strongest.kind == "float" or in_fixed_point(operands):
         return strongest
     if any(isinstance(o, Plane | float | np.floating) for o in weak):
         return current().real
@@ -498,8 +520,7 @@ def as_plane(operand: Operand, dtype: DType | None = None) -> Plane:
     """A plane of `dtype`, which is by default the operand's own."""
     if isinstance(operand, _NUMBERS):
         return constant(operand, dtype or common_dtype([operand]))
-    if not isinstance(operand, Plane):
-        common_dtype([operand])
+    _check([operand])
     return operand.astype(dtype) if dtype and dtype != operand.dtype else operand
 
 
@@ -508,6 +529,9 @@ def as_real(plane: Plane) -> Plane:
 
 
 def elementwise(name: str, *operands: Operand) -> Plane:
+    if in_fixed_point(operands):
+        _check(operands)
+        return _ROUTINES["fixed_elementwise"](name, *operands)
     dtype = common_dtype(operands)
     role = _exact_role(name, operands, dtype)
     if name in ("div", "sqrt", "log", "exp") and dtype.kind != "float":

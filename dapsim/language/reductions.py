@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dapsim.ir import COL, DEPTH, ROW, Type
 from dapsim.language import rules
 from dapsim.language.plane import Axes, Plane, emit, routine
@@ -17,8 +19,9 @@ def reduce(x: Plane, name: str, given: Axes, keepdims: bool) -> Plane:
     on = current().scope.on
     if on is not None and (on.ndim == 1 or any(on.type.lengths[axis] > 1 for axis in axes)):
         raise misuse("a reduction ignores the mask: use dap.where(mask, x, 0).sum() outside it")
-    word = rules.sum_dtype(x.dtype, x.size) if name == "add" else x.dtype
     kept = tuple(1 if axis in axes else n for axis, n in x.type.lengths.items() if axis in own)
+    terms = x.size // math.prod(kept) if x.dtype.is_fixed else x.size
+    word = rules.sum_dtype(x.dtype, terms) if name == "add" else x.dtype
     found = x
     if DEPTH in axes:  # first, as it crosses no link and leaves less for those that do
         found = emit("reduce", [found], Type(word, found.type.extent), (name, DEPTH))

@@ -11,13 +11,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dapsim.dtypes import DType, boolean, float32, int8, int16, int32, int64, uint64
+from dapsim.dtypes import (
+    FIXED_BITS,
+    DType,
+    boolean,
+    fixed,
+    float32,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint64,
+)
 from dapsim.ir import Type
 from dapsim.language.trace import misuse
 
 Bounds = tuple[float, float]
 
-_RANK = {"bool": 0, "uint": 1, "int": 1, "float": 2, "route": 3}
+TOO_LONG = (
+    f"this fixed-point value could need over {FIXED_BITS} bits: "
+    "shorten an operand with .astype() first"
+)
+
+_RANK = {"bool": 0, "uint": 1, "int": 1, "ufixed": 2, "fixed": 2, "float": 3, "route": 4}
 _MONOTONE: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -32,6 +48,9 @@ _MONOTONE: dict[str, Callable[..., float]] = {
 
 def wider(a: DType, b: DType) -> DType:
     """The word type in which two planes meet."""
+    if max(_RANK[a.kind], _RANK[b.kind]) == _RANK["fixed"]:
+        point = max(word.fraction_bits for word in (a, b) if word.is_fixed)
+        return fixed_holding([*step_range(a, point), *step_range(b, point)], point)
     if _RANK[a.kind] != _RANK[b.kind]:
         return max(a, b, key=lambda dtype: _RANK[dtype.kind])
     if a.kind == b.kind:
@@ -39,9 +58,25 @@ def wider(a: DType, b: DType) -> DType:
     return DType("int", min(64, max(d.bits + (d.kind == "uint") for d in (a, b))))
 
 
+def step_range(word: DType, point: int) -> tuple[int, int]:
+    """The ends of a word's range, in steps of 2**-point that are no coarser than its own."""
+    places = point - (word.fraction_bits if word.is_fixed else 0)
+    return int(word.raw.min) << places, int(word.raw.max) << places
+
+
+def fixed_holding(steps: Sequence[int], point: int) -> DType:
+    """The shortest fixed-point word that holds these numbers of steps."""
+    signed = min(steps) < 0
+    bits = max(max(max(n, ~n).bit_length() for n in steps) + signed, point, 1)
+    if bits > FIXED_BITS:
+        raise misuse(TOO_LONG)
+    return fixed(bits - point, point, signed)
+
+
 def common_dtype(planes: Sequence[tuple[DType, Bounds]]) -> DType:
     """The word type in which planes meet. No integer type holds both uint64 and int64."""
-    word = reduce(wider, [dtype for dtype, _ in planes], boolean)
+    ranked = sorted((dtype for dtype, _ in planes), key=lambda dtype: -_RANK[dtype.kind])
+    word = reduce(wider, ranked or [boolean])
     if word != int64 or max(high for _, (_, high) in planes) <= int64.max:
         return word
     if min(low for _, (low, _) in planes) < 0:
@@ -71,7 +106,7 @@ class Long(tuple[int]):
 
 def folded(type: Type) -> Type:
     """As the IR and the engines see it."""
-    return Type(type.dtype, Long(type.shape).folded) if len(type.shape) == 1 else type
+    return Type(type.dtype.raw, Long(type.shape).folded if len(type.shape) == 1 else type.shape)
 
 
 def unfolded(words: NDArray[Any], type: Type) -> NDArray[Any]:
@@ -123,6 +158,9 @@ def with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]
 def sum_dtype(word: DType, terms: int) -> DType:
     if word.kind == "float":
         return word
+    if word.is_fixed:
+        point = word.fraction_bits
+        return fixed_holding([end * terms for end in step_range(word, point)], point)
     kind = "int" if word.kind == "bool" else word.kind
     return DType(kind, 32 if word.bits + terms.bit_length() < 32 else 64)
 
@@ -137,25 +175,28 @@ def exact_dtype(name: str, operands: Sequence[Bounds], least: DType) -> DType:
 
 def bounds(name: str, operands: Sequence[Bounds], dtype: DType, attr: Any = None) -> Bounds:
     """An interval that holds an integer operation's result. It proves indices safe."""
-    if name in ("shl", "shr"):
-        return bounds("mul" if name == "shl" else "floordiv", [*operands, (2**attr,) * 2], dtype)
-    if name == "abs":
-        ends = [0, *map(abs, operands[0])]
-    elif name in _MONOTONE and (name != "floordiv" or operands[1][0] > 0):
-        ends = [_MONOTONE[name](*corner) for corner in itertools.product(*operands)]
-    elif name == "mod" and operands[1][0] > 0:
-        ends = [0, operands[1][1] - 1]
-    elif name == "and" and (masks := [high for low, high in operands if low >= 0]):
-        ends = [0, min(masks)]
-    elif name == "floordiv":
-        ends = [sign * abs(end) for end in operands[0] for sign in (-1, 1)]
-    elif name in ("shift", "resize", "reshape", "move"):
-        ends = [0, *operands[0]]
-    elif name in ("stride", "transpose", "broadcast", "index"):
-        ends = [*operands[0]]
-    elif name == "where":
-        ends = [*operands[0], *operands[1]]
-    else:
+    ends = reach(name, operands, attr)
+    if not ends or min(ends) < dtype.min or max(ends) > dtype.max:
         return dtype.min, dtype.max
-    wraps = min(ends) < dtype.min or max(ends) > dtype.max
-    return (dtype.min, dtype.max) if wraps else (min(ends), max(ends))
+    return min(ends), max(ends)
+
+
+def reach(name: str, operands: Sequence[Bounds], attr: Any = None) -> Sequence[float]:
+    """Numbers that bound that result before it wraps, or none if nothing is known."""
+    if name in ("shl", "shr"):
+        return reach("mul" if name == "shl" else "floordiv", [*operands, (2**attr,) * 2])
+    if name == "abs":
+        return [0, *map(abs, operands[0])]
+    if name in _MONOTONE and (name != "floordiv" or operands[1][0] > 0):
+        return [_MONOTONE[name](*corner) for corner in itertools.product(*operands)]
+    if name == "mod":
+        return [min(operands[1][0] + 1, 0), max(operands[1][1] - 1, 0)]
+    if name == "and" and (masks := [high for low, high in operands if low >= 0]):
+        return [0, min(masks)]
+    if name == "floordiv":
+        return [sign * abs(end) for end in operands[0] for sign in (-1, 1)]
+    if name in ("shift", "resize", "reshape", "move"):
+        return [0, *operands[0]]
+    if name in ("stride", "transpose", "broadcast", "index"):
+        return operands[0]
+    return [*operands[0], *operands[1]] if name == "where" else []

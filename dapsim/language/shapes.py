@@ -208,13 +208,13 @@ def with_shape(x: Plane, shape: tuple[int, ...]) -> Plane:
     type = Type(x.dtype, shape)
     old, new = x.ir().type, rules.folded(type)
     held, wanted = ([axis for axis, n in t.lengths.items() if n > 1] for t in (old, new))
-    plane = Plane(x.ir(), x.bounds, x.role)
+    plane = Plane(x.ir(), x.bounds, x.role, Type(x.dtype, old.shape))
     if [old.lengths[axis] for axis in held] == [new.lengths[axis] for axis in wanted]:
         while moves := [(a, b) for a, b in zip(held, wanted, strict=True) if b not in held]:
             source, target = moves[0]
             if target == DEPTH and plane.ndim < 3:
                 plane = emit("reshape", [plane], Type(x.dtype, (1, *plane.shape)))
             plane, held[held.index(source)] = _swapped(plane, source, target), target
-    if plane.type != new:
-        plane = emit("reshape", [plane], new)
+    if plane.shape != new.shape:
+        plane = emit("reshape", [plane], Type(x.dtype, new.shape))
     return Plane(plane.ir(), plane.bounds, plane.role, type)

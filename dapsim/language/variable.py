@@ -91,7 +91,7 @@ class Variable(Plane):
 
     def _written(self, value: Operand) -> Plane:
         needed = common_dtype([self, value])
-        if needed.kind != self.dtype.kind and not (needed.is_integer and self.dtype.is_integer):
+        if needed.kind.removeprefix("u") != self.dtype.kind.removeprefix("u"):
             raise misuse(
                 f"a {self.dtype} variable would lose part of a {needed} value: "
                 "use .astype(), or give dap.variable a wider dtype"

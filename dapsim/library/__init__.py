@@ -3,6 +3,7 @@
 # Importing these gives `Plane` the methods that are written in the language.
 import dapsim.language.reductions
 import dapsim.library.elementary
+import dapsim.library.fixed
 import dapsim.library.matrices
 import dapsim.library.power
 import dapsim.library.random

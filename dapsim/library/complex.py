@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.language.functions import maximum, minimum, sqrt
-from dapsim.language.plane import Plane, as_real, where
+from dapsim.language.plane import Plane, as_real, common_dtype, where
 
 
 class _Parts(NamedTuple):
@@ -66,14 +66,16 @@ class Complex(_Parts):
     def __add__(self, other: Any) -> Complex:
         if _is_complex(other):
             return Complex(self.real + other.real, self.imag + other.imag)
-        real = self.real + other
-        return Complex(real, self.imag.astype(real.dtype).broadcast(real.shape))
+        return self._with_real(self.real + other)
 
     def __sub__(self, other: Any) -> Complex:
         if _is_complex(other):
             return Complex(self.real - other.real, self.imag - other.imag)
-        real = self.real - other
-        return Complex(real, self.imag.astype(real.dtype).broadcast(real.shape))
+        return self._with_real(self.real - other)
+
+    def _with_real(self, real: Plane) -> Complex:
+        word = common_dtype([real, self.imag])
+        return Complex(real, self.imag.astype(word).broadcast(real.shape))
 
     def __rsub__(self, other: Any) -> Complex:
         return (-self).__add__(other)

@@ -47,6 +47,8 @@ def _elementwise(
 @_elementwise
 def floor(x: Plane) -> Plane:
     """The whole number at or below each element, in the same word type."""
+    if x.dtype.is_fixed:
+        return x // 1
     return shortcut("floor", np.floor, _floor, [x]) if x.dtype.kind == "float" else x
 
 
@@ -58,6 +60,8 @@ def _floor(x: Plane) -> Plane:
 @_elementwise
 def ceil(x: Plane) -> Plane:
     """The whole number at or above each element, in the same word type."""
+    if x.dtype.is_fixed:
+        return (x + (1 - x.dtype.epsilon)) // 1
     return shortcut("ceil", np.ceil, lambda x: -_floor(-x), [x]) if x.dtype.kind == "float" else x
 
 
@@ -67,6 +71,11 @@ def round(x: Plane, decimals: int = 0) -> Plane:
     """To the nearest whole number, or to some decimal places. A tie goes to the even digit."""
     if not isinstance(decimals, int):
         raise misuse("the number of decimal places is an int that is fixed when tracing")
+    if x.dtype.is_fixed and decimals:
+        return round(as_real(x), decimals)
+    if x.dtype.is_fixed:
+        whole, part = divmod(x, 1)
+        return whole + ((part > 0.5) | (part == 0.5) & (whole % 2 == 1))
     if x.dtype.kind != "float":
         return x if decimals >= 0 else _to_multiple(x, 10**-decimals)
     if decimals:

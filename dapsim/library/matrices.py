@@ -7,9 +7,10 @@ import numpy as np
 from dapsim.dtypes import boolean, float32, float64
 from dapsim.language.control import loop
 from dapsim.language.functions import zeros
-from dapsim.language.plane import Plane, common_dtype, routine
+from dapsim.language.plane import Plane, common_dtype, in_fixed_point, routine
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable
+from dapsim.library.fixed import sum_of_products
 from dapsim.library.native import checked_array, natively
 
 
@@ -24,6 +25,8 @@ def matmul(a: Plane, b: Plane) -> Plane:
             "long as a column of the second, and two stacks must be equally deep. "
             "To take a row or a column as a vector, use .ravel()"
         )
+    if in_fixed_point([a, b]):
+        return sum_of_products(_product, a, b, a.shape[-1])
     word = common_dtype([a, b])
     a, b = a.astype(word), b.astype(word)
     if word in (float32, float64):

@@ -16,6 +16,8 @@ from dapsim.language.variable import variable
 @routine
 def power(base: Operand, exponent: Operand) -> Plane:
     if isinstance(exponent, Plane):
+        base, exponent = (_unfixed(x) for x in (base, exponent))
+        assert isinstance(exponent, Plane)
         whole = exponent.dtype.kind != "float"
         return _by_bits(base, exponent) if whole else _by_logarithms(base, exponent)
     common_dtype([exponent])
@@ -31,6 +33,11 @@ def power(base: Operand, exponent: Operand) -> Plane:
     return (
         _by_squaring(base, whole_part) if whole_part >= 0 else 1 / _by_squaring(base, -whole_part)
     )
+
+
+def _unfixed(x: Operand) -> Operand:
+    """No fixed-point word could hold every power that a run-time exponent may give."""
+    return as_real(x) if isinstance(x, Plane) and x.dtype.is_fixed else x
 
 
 def _by_squaring(base: Plane, exponent: int) -> Plane:

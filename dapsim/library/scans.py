@@ -14,6 +14,7 @@ from dapsim.language.rules import axis_of, sum_dtype
 from dapsim.language.shapes import shifted
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable
+from dapsim.library.fixed import steps
 from dapsim.library.vectors import fold, unfold
 
 
@@ -24,9 +25,11 @@ def cumsum(x: Plane, axis: int | None = None, *, reverse: bool = False) -> Plane
         raise misuse("dap.cumsum takes a plane, a stack or a long vector")
     x = x.ravel() if axis is None else x
     along = axis_of(x.shape, axis or 0)
+    total = sum_dtype(x.dtype, x.shape[axis or 0])
+    if x.dtype.is_fixed:
+        return cumsum(steps(x), axis or 0, reverse=reverse).astype(total.raw).view(total)
     if x.ndim == 1:
         return _along_a_vector(x, reverse)
-    total = sum_dtype(x.dtype, x.shape[along - 2])
 
     def mesh(x: Plane) -> Plane:
         sums = _in_depth(x, reverse) if along == DEPTH else _doubled(x, along, reverse)

@@ -11,6 +11,7 @@ import numpy as np
 from dapsim.dtypes import DType, boolean
 from dapsim.language.plane import Plane, constant, where
 from dapsim.language.rules import axis_of
+from dapsim.library.fixed import steps
 from dapsim.library.hypercube import Hypercube, places, resized
 from dapsim.library.native import checked_array, last_axis, natively
 from dapsim.library.vectors import fold
@@ -19,6 +20,8 @@ from dapsim.library.vectors import fold
 def sort(x: Plane, axis: int | EllipsisType | None = ...) -> Plane:
     """In rising order along an axis, by default the last. NaN comes last, and None is `ravel`."""
     x = checked_array(x, "dap.sort")
+    if x.dtype.is_fixed:
+        return sort(steps(x), axis).view(x.dtype)
     if axis is None:
         x, axis = x.ravel(), 0
     elif axis is ...:

@@ -22,7 +22,7 @@ def mean(x: Plane, axis: Axes = None, *, keepdims: bool = False) -> Plane:
     x = as_plane(x)
     if x.dtype == float16:  # its sum would overflow
         return mean(x.astype(float32), axis, keepdims=keepdims).astype(float16)
-    if x.dtype.is_integer and x.size * max(map(abs, x.bounds)) > int64.max:
+    if x.dtype.raw.is_integer and x.size * max(map(abs, x.bounds)) > int64.max:
         x = as_real(x)
     total = x.sum(axis, keepdims=keepdims)
     return as_real(total) / (x.size // total.size)

@@ -17,6 +17,7 @@ from dapsim.language.plane import Operand, Plane, as_plane, shortcut, where
 from dapsim.language.rules import sum_dtype
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable
+from dapsim.library.fixed import steps
 from dapsim.library.native import checked_array, natively
 from dapsim.library.vectors import fold, unfold
 
@@ -82,6 +83,8 @@ def histogram(
     x = checked_array(x, "dap.histogram")
     x = x.astype("uint1") if x.dtype == boolean else x
     edges = _edges(x.dtype, bins, range)
+    if x.dtype.is_fixed:
+        return histogram(steps(x), (edges / x.dtype.epsilon).tolist())
     length = len(edges) - 1
     if x.dtype.is_integer and x.bounds[1] < length and np.array_equal(edges, np.arange(length + 1)):
         return bincount(x, length)

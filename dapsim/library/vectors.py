@@ -15,14 +15,16 @@ from dapsim.ir import COL, Type
 from dapsim.language import indexing, shapes
 from dapsim.language.functions import coordinates, zeros
 from dapsim.language.plane import Axes, Edges, Operand, Plane, edges_by_axis, routine, where
-from dapsim.language.rules import Long, axis_of
+from dapsim.language.rules import Long, axis_of, sum_dtype
 from dapsim.language.trace import current, misuse
 from dapsim.language.variable import variable
+from dapsim.library.fixed import steps
 
 
 def fold(vector: Plane, padding: Operand | None = None) -> Plane:
     """The plane that holds a vector, at no cost unless the padding is to be set."""
-    plane = Plane(vector.ir(), vector.bounds, vector.role)
+    held = vector.ir()
+    plane = Plane(held, vector.bounds, vector.role, Type(vector.dtype, held.type.shape))
     if padding is None or plane.size == vector.size:
         return plane
     return where(_places(plane) < vector.size, plane, padding)
@@ -38,8 +40,8 @@ def _places(plane: Plane) -> Plane:
 
 
 @routine
-def vector_neighbor(v: Plane, steps: Sequence[Any], edges: Edges | None, fill: Operand) -> Plane:
-    depth, step, cols = map(shapes.checked_distance, steps)
+def vector_neighbor(v: Plane, given: Sequence[Any], edges: Edges | None, fill: Operand) -> Plane:
+    depth, step, cols = map(shapes.checked_distance, given)
     if isinstance(depth, Plane) or isinstance(cols, Plane) or depth or cols:
         raise misuse("a long vector has one axis: write v.neighbor(k)")
     cyclic = edges_by_axis(edges or current().edges)[COL] == "cyclic"
@@ -86,6 +88,10 @@ def _shifted_at_run_time(v: Plane, step: Plane, cyclic: bool, fill: Operand) -> 
 def vector_reduce(v: Plane, name: str, axis: Axes, keepdims: bool) -> Plane:
     for each in () if axis is None else np.ravel(axis).tolist():
         axis_of(v.shape, each)
+    if v.dtype.is_fixed:
+        total = vector_reduce(steps(v), name, axis, keepdims)
+        word = sum_dtype(v.dtype, v.size) if name == "add" else v.dtype
+        return total.astype(word.raw).view(word)
     word = v.dtype
     low, high = (-np.inf, np.inf) if word.kind == "float" else (word.min, word.max)
     neutral = {"min": high, "max": low, "and": True, "or": False}.get(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from dapsim.micro.assembler import Assembler
 from dapsim.micro.isa import ONE, ZERO, A, Action, Bit, Q, Source, Word, extended, inverted
@@ -52,6 +53,21 @@ class Integers:
             term = asm.test_all(y, mask)
             asm.add_bits(~term if minus else term, x)
             asm.store(plane, Q)
+
+    def add_and_shift(self, out: Word, a: Word, b: Word, places: int) -> None:
+        """(a + b) >> places, as in rounding. The bits that fall off give only their carry."""
+        a, b = (extended(word, places + len(out), self.signed) for word in (a, b))
+        low = [*dropwhile(lambda bits: ZERO in bits, zip(a[:places], b[:places], strict=True))]
+        carry = ZERO
+        if low and ONE in low[0]:  # it carries just when the other bit is set
+            x, y = low.pop(0)
+            carry = x if y == ONE else y
+        self.asm.emit(Action.LOAD_C, carry)
+        for x, y in low:
+            self.asm.add_bits(x, y)
+        for plane, x, y in zip(out, a[places:], b[places:], strict=True):
+            self.asm.add_bits(x, y)
+            self.asm.store(plane, Q)
 
     def mul(self, out: Word, a: Word, b: Word) -> None:
         """One row of long multiplication for each digit of the factor that has fewer."""

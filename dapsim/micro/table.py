@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import dapsim as dap
 from dapsim.costs import Charge, price
@@ -39,7 +40,9 @@ def operation_costs(
         planes = blank((rows, cols), dtype), blank((rows, cols), dtype), mask, route
         for name, function in _operations(dtype, rows, cols):
             graph = array.graph(dap.program(function), *planes)
-            costs[f"{dtype}.{name}"] = price(graph, array.machine, mapping).charges[-1]
+            charges = price(graph, array.machine, mapping).charges
+            steps = charges if name in ELEMENTWISE else charges[-1:]  # several, in fixed point
+            costs[f"{dtype}.{name}"] = replace(charges[-1], cycles=sum(c.cycles for c in steps))
     return costs
 
 
@@ -55,9 +58,10 @@ def _operations(dtype: DType, rows: int, cols: int) -> Iterator[tuple[str, Calla
         return written
 
     for name in (*BINARY, *UNARY, *COMPARISONS):
-        if dtype.kind in ELEMENTWISE[name].kinds:
+        kinds = ELEMENTWISE[name].kinds
+        if {"int", "float"} <= {*kinds} if dtype.is_fixed else dtype.kind in kinds:
             yield name, apply(name)
-    if dtype.is_integer:
+    if dtype.raw.is_integer:
         yield "shl", lambda a, *_: a << min(1, dtype.bits - 1)
         yield "shr", lambda a, *_: a >> min(1, dtype.bits - 1)
     other = dap.int32 if dtype.kind == "float" else dap.float32

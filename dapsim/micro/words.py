@@ -91,6 +91,8 @@ def word_routine(
             asm.select(out, unit.less(args[0], args[1]), *(a[: len(out)] for a in args[::-1]))
         case "log" | "exp":
             getattr(elementary, name)(unit, out, args[0])
+        case "shr" if len(args) == 2:
+            Integers(asm, dtype.kind == "int").add_and_shift(out, args[0], args[1], attr)
         case "shl" | "shr":
             getattr(unit, name)(out, args[0], attr)
         case "floordiv" | "mod" if len(out) < dtype.bits:

@@ -2,7 +2,8 @@
 
 The new graph is freer than the IR. An elementwise operation takes integers and bools of any
 lengths, and wraps its exact result. `add` and `sub` may have a mask as a third operand, and give
-the first where it is false. `mul` may take a float and a bool.
+the first where it is false. `mul` may take a float and a bool. `shr` may have a second operand,
+which is first added, exactly.
 """
 
 from __future__ import annotations
@@ -53,7 +54,8 @@ class _Rewriter:
             if op.body:
                 ops.append(self.changed(op, body=self.block(op.body)))
             elif op.name in ELEMENTWISE and op.name != "broadcast":
-                ops += self.reduced(self.merged(self.unconverted(op), made))
+                *constants, cheaper = self.reduced(self.unconverted(op))
+                ops += [*constants, self.merged(cheaper, made)]
                 made[op.result] = self.producer[op.result] = ops[-1]
             else:
                 ops.append(op)
@@ -94,8 +96,11 @@ class _Rewriter:
             return op
         if first.result.type.dtype.bits < result.type.dtype.bits:
             return op
-        if op.name == "convert" and first.name in MODULAR:
+        if op.name == "convert" and first.name in (*MODULAR, "shr"):
             args = first.args
+        elif op.name == "shr" and self.is_exact_sum(first) and result.type.shape:
+            self.absorbed.add(first)
+            return self.changed(op, args=first.args)
         elif op.name == "where" and first.name in ("add", "sub") and len(first.args) == 2:
             _, old, mask = op.args
             a, b = first.args[::-1] if first.name == "add" and first.args[1] is old else first.args
@@ -110,6 +115,12 @@ class _Rewriter:
             return op
         self.absorbed.add(first)
         return self.changed(first, args=args, results=op.results)
+
+    def is_exact_sum(self, op: Op) -> bool:
+        if op.name != "add" or len(op.args) != 2:
+            return False
+        (a_low, a_high), (b_low, b_high) = (self.ranges[value] for value in op.args)
+        return holds(op.result.type.dtype, (a_low + b_low, a_high + b_high))
 
     def reduced(self, op: Op) -> Iterator[Op]:
         """Division by a power of two is a shift, its remainder a mask, and `* -1` a negation."""

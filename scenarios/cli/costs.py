@@ -15,7 +15,7 @@ from dapsim.scenarios.output import Output
 def costs(
     *,
     words: Annotated[
-        str, options.machine("Word types, such as int12,uint5,float24.", metavar="LIST")
+        str, options.machine("Word types, such as int12,fixed4.12,float24.", metavar="LIST")
     ] = ", ".join(WORDS),
     size: Annotated[
         int | None,
@@ -50,7 +50,7 @@ def costs(
     if not quiet:
         rows: dict[str, dict[str, Any]] = {name: {} for name in ELEMENTWISE}
         for name, charge in charges.items():
-            word, operation = name.split(".")
+            word, operation = name.rsplit(".", 1)
             rows.setdefault(operation, {})[word] = charge.cycles
         blank = dict.fromkeys(names)
         print(table_text([{"operation": op} | blank | row for op, row in rows.items() if row]))

@@ -12,6 +12,7 @@ class IntegerWriter(Writer):
     def write(self, length):
         makers = [self.binary] * 4 + [self.counted, self.convert, self.where, self.unary] * 2
         makers += [self.shift, self.index, self.scalar, self.scalar, self.coordinates, self.scaled]
+        makers += [self.rounded]
         makers += [] if self.masked else [self.reduce]
         makers += [self.deepen, self.stride, self.refold] * self.case.stacked
         statements = [self.declare, self.declare_small, self.assign, self.accumulate] * 2
@@ -42,6 +43,13 @@ class IntegerWriter(Writer):
 
     def scaled(self):
         return self.any(self.pick.choice([self.word(), dap.float32])) * self.any(dap.boolean)
+
+    def rounded(self):
+        word = self.word()
+        a, b = (self.any(self.word()).astype(word) for _ in range(2))
+        places = self.pick.randrange(min(word.bits, 9))
+        total = a + self.pick.choice([b, self.small(word), min(1 << places >> 1, word.max)])
+        return (total >> places).astype(self.pick.choice([word, self.word()]))
 
     def scalar(self):
         scalars = [x for x in self.planes + self.variables if not x.shape and x.dtype.is_integer]
