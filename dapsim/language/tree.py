@@ -48,10 +48,10 @@ class Form:
         return [type for part in self.parts for type in part.types()]
 
     def fixed(self) -> list[Any]:
-        """The objects in it that are neither planes nor containers."""
+        """All that a program can reach from it, besides planes: a container's methods too."""
         if self.parts is None:
             return [] if self.kind is Plane else [self.detail]
-        return [item for part in self.parts for item in part.fixed()]
+        return [self.kind, *(item for part in self.parts for item in part.fixed())]
 
 
 form = cache(Form)
