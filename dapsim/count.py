@@ -51,6 +51,7 @@ class _Counter:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._steering = _steering(graph)
         self._open = {op: k for k, op in enumerate(graph.tallied) if op.body}
         self.tallies = np.array([0 if op.body else -1 for op in graph.tallied], np.int64)
 
@@ -67,7 +68,7 @@ class _Counter:
         for op in block.ops:
             if op.body:
                 self._loop(op, op.body, known, scalars, trips)
-            elif op.results:
+            elif self._steering.intersection(op.results):
                 known[op.result] = _value(op, [known.get(arg) for arg in op.args], scalars)
 
     def _loop(
@@ -78,7 +79,9 @@ class _Counter:
         scalars: Sequence[float],
         trips: NDArray[Any],
     ) -> None:
-        count, *carried = (known.get(arg) for arg in op.args)
+        pairs = zip(op.args[1:], body.params[1:], strict=True)
+        count = known.get(op.args[0])
+        carried = [known.get(arg) if param in self._steering else None for arg, param in pairs]
         if count is None:
             raise _depends_on_data(op)
         # One trip stands for all, unless knowing each would tell more.
@@ -101,6 +104,25 @@ class _Counter:
                     raise _depends_on_data(op)
                 break
         known.update(zip(op.results, carried, strict=True))
+
+
+def _steering(graph: Graph) -> set[Value]:
+    """The values that the length of some loop depends on."""
+    sources: dict[Value, Sequence[Value]] = {}
+    waiting: list[Value] = []
+    for op in graph.walk():
+        sources |= dict.fromkeys(op.results, op.args)
+        if body := op.body:
+            waiting += [op.args[0], *body.results[len(op.results) :]]
+            carried = zip(op.args[1:], body.params[1:], body.results, op.results, strict=False)
+            for initial, param, following, result in carried:
+                sources |= {param: (initial, following), result: (param,)}
+    found: set[Value] = set()
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            waiting += sources.get(value, ())
+    return found
 
 
 def _value(op: Op, args: list[Any], scalars: Sequence[float]) -> Any:

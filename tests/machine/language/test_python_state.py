@@ -7,6 +7,7 @@ import inspect
 import re
 import types
 import weakref
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -246,6 +247,20 @@ def test_a_changed_global_or_attribute_is_seen_by_the_next_call(monkeypatch):
     assert array.ledger.cycles == array.executed_cycles
 
 
+def test_so_is_one_that_a_method_of_a_bundle_of_planes_reads(monkeypatch):
+    @dataclass
+    class Bundle:
+        x: dap.Plane
+
+        def amplified(self):
+            return self.x * GAIN
+
+    program, bundle = dap.program(lambda b: b.amplified()), Bundle(dap.Array(engine="bits").load(X))
+    np.testing.assert_array_equal(program(bundle), X * 2)
+    monkeypatch.setitem(globals(), "GAIN", 3)
+    np.testing.assert_array_equal(program(bundle), X * 3)
+
+
 def test_attributes_that_a_program_never_reads_cause_no_new_trace(capsys):
     class Simulation:
         gain, time = 2, 0
@@ -270,6 +285,22 @@ def test_a_dropped_program_is_freed_and_stays_in_the_ledger():
     program = weakref.ref(program)
     gc.collect()
     assert program() is None and array.ledger.cycles == array.executed_cycles
+
+
+def test_counting_skips_the_trips_of_a_loop_that_carries_no_count():
+    def walk(n):
+        place = dap.variable(0, "int32")
+        for _ in dap.loop(n):
+            place.set((place + 1) & 63)
+        return place
+
+    def cycles(n):
+        array = dap.Array(engine="count")
+        array.run(dap.program(walk), n)
+        return array.ledger.cycles
+
+    least = 2**20
+    assert cycles(least + 10**9) - cycles(least) == 10**9 * (cycles(least + 1) - cycles(least)) > 0
 
 
 def test_counting_follows_loops_whose_lengths_are_arguments():
