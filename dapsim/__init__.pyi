@@ -52,6 +52,7 @@ from .library.elementary import cos as cos
 from .library.elementary import floor as floor
 from .library.elementary import round as round
 from .library.elementary import sin as sin
+from .library.fixed import multiply as multiply
 from .library.fourier import fft as fft
 from .library.fourier import fft2 as fft2
 from .library.fourier import ifft as ifft

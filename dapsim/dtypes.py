@@ -116,12 +116,12 @@ class RouteType(DType):
 
 @dataclass(frozen=True, repr=False)
 class FixedType(DType):
-    """An integer that counts steps of 2**-point. The bits above the point include any sign."""
+    """An integer that counts steps of 2**-point. For small numbers, point may exceed bits."""
 
     point: int
 
     def __post_init__(self) -> None:
-        if not self.is_fixed or not 0 <= self.point <= self.bits <= FIXED_BITS or not self.bits:
+        if not self.is_fixed or not (0 < self.bits <= FIXED_BITS and 0 <= self.point <= FIXED_BITS):
             raise _no_such_word(str(self))
 
     def __str__(self) -> str:
@@ -191,7 +191,7 @@ def dtype(spec: DTypeSpec) -> DType:
     if match := re.fullmatch(r"(int|uint|float)(\d+)", name):
         kind: Any = match[1]
         return DType(kind, int(match[2]))
-    if match := re.fullmatch(r"(u?)fixed(\d+)\.(\d+)", name):
+    if match := re.fullmatch(r"(u?)fixed(-?\d+)\.(\d+)", name):
         return fixed(int(match[2]), int(match[3]), signed=not match[1])
     raise _no_such_word(name)
 

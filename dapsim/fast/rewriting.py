@@ -6,11 +6,13 @@ The result is the IR with these changes:
 - A reduction runs along one axis, in one word type. An "activity" takes the count of its mask.
 - A reshape that changes the length of the rows is a "refold", which copies. Others are views.
 - A transpose that reads across rows is a "turn", which is done in square tiles.
+- A resize that only one loop reads goes inside it, where it is a view and need not be stored.
 - Operations whose results are never read are gone.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -46,12 +48,23 @@ def rewritten(graph: Graph) -> Graph:
 def _block(block: B, graph: Graph) -> B:
     ops: list[Op] = []
     live = set(block.results)
-    for op in reversed([*_with_shortcuts(block.ops, graph)]):
+    for op in reversed(_resized_in_loops([*_with_shortcuts(block.ops, graph)], block.results)):
         if op.name in ("activity", "argument", "loop") or live.intersection(op.results):
             parts = [replace(op, body=_block(op.body, graph))] if op.body else _parts(op)
             ops += reversed(parts)
             live.update(*map(reads, parts))
     return replace(block, ops=tuple(reversed(ops)))
+
+
+def _resized_in_loops(ops: list[Op], results: tuple[Value, ...]) -> list[Op]:
+    readers = Counter([*results, *(value for op in ops for value in reads(op))])
+    resizes = {op.result: op for op in ops if op.name == "resize" and readers[op.result] == 1}
+
+    def taking_them(op: Op, body: Block) -> Op:
+        own = (resizes[value] for value in body.captures if value in resizes)
+        return replace(op, body=replace(body, ops=(*own, *body.ops)))
+
+    return [taking_them(op, op.body) if op.body else op for op in ops]
 
 
 def _with_shortcuts(ops: tuple[Op, ...], graph: Graph) -> Iterator[Op]:

@@ -487,7 +487,7 @@ def constant(number: float, dtype: DType) -> Plane:
     return Plane(value, (word, word), "weak" if raw.kind == "float" else None, Type(dtype, ()))
 
 
-def _check(operands: Sequence[Operand]) -> None:
+def check_operands(operands: Sequence[Operand]) -> None:
     for operand in operands:
         if isinstance(operand, Refusing):
             operand.refuse()
@@ -504,7 +504,7 @@ def in_fixed_point(operands: Sequence[Operand]) -> bool:
 
 
 def common_dtype(operands: Sequence[Operand]) -> DType:
-    _check(operands)
+    check_operands(operands)
     firm = [o for o in operands if isinstance(o, Plane) and o.role != "weak"]
     weak = [o for o in operands if not isinstance(o, Plane) or o.role == "weak"]
     strongest = rules.common_dtype([(plane.dtype, plane.bounds) for plane in firm])
@@ -520,7 +520,7 @@ def as_plane(operand: Operand, dtype: DType | None = None) -> Plane:
     """A plane of `dtype`, which is by default the operand's own."""
     if isinstance(operand, _NUMBERS):
         return constant(operand, dtype or common_dtype([operand]))
-    _check([operand])
+    check_operands([operand])
     return operand.astype(dtype) if dtype and dtype != operand.dtype else operand
 
 
@@ -530,7 +530,6 @@ def as_real(plane: Plane) -> Plane:
 
 def elementwise(name: str, *operands: Operand) -> Plane:
     if in_fixed_point(operands):
-        _check(operands)
         return _ROUTINES["fixed_elementwise"](name, *operands)
     dtype = common_dtype(operands)
     role = _exact_role(name, operands, dtype)

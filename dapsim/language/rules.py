@@ -67,7 +67,7 @@ def step_range(word: DType, point: int) -> tuple[int, int]:
 def fixed_holding(steps: Sequence[int], point: int) -> DType:
     """The shortest fixed-point word that holds these numbers of steps."""
     signed = min(steps) < 0
-    bits = max(max(max(n, ~n).bit_length() for n in steps) + signed, point, 1)
+    bits = max(max(max(n, ~n).bit_length() for n in steps) + signed, 1)
     if bits > FIXED_BITS:
         raise misuse(TOO_LONG)
     return fixed(bits - point, point, signed)

@@ -10,9 +10,18 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from numbers import Integral
 
-from dapsim.dtypes import FIXED_BITS, DType, boolean, float32
+from dapsim import dtypes
+from dapsim.dtypes import FIXED_BITS, DType, DTypeSpec, boolean, float32
 from dapsim.language import rules
-from dapsim.language.plane import Operand, Plane, as_plane, elementwise, routine
+from dapsim.language.plane import (
+    Operand,
+    Plane,
+    as_plane,
+    check_operands,
+    elementwise,
+    in_fixed_point,
+    routine,
+)
 from dapsim.language.trace import current, misuse
 
 LEAST_DIGITS = 24  # of a constant factor, as in a float32
@@ -39,8 +48,7 @@ def fixed_elementwise(name: str, *operands: Operand) -> Plane:
     """The exact result, rounded to the finest step of any operand. It never wraps."""
     words = [x.dtype for x in operands if isinstance(x, Plane) and x.dtype.is_fixed]
     point = max(word.fraction_bits for word in words)
-    planes = [x for x in operands if isinstance(x, Plane)]
-    numbers = [_fraction(x) for x in operands if not isinstance(x, Plane) and math.isfinite(x)]
+    planes, numbers = _sorted(operands)
     if name == "div" and operands[0] is planes[0] and any(numbers):
         name, numbers = "mul", [1 / numbers[0]]
     if name in ("div", "sqrt", "log", "exp") or len(planes) + len(numbers) < len(operands):
@@ -48,10 +56,7 @@ def fixed_elementwise(name: str, *operands: Operand) -> Plane:
     if name in ("and", "or", "xor", "not"):
         raise misuse(f"{name} takes bits, not {words[0]}: use x.view({str(words[0].raw)!r})")
     if name == "mul":
-        a, b = planes[0], planes[-1]
-        factor, places = _factor(numbers[0], a) if numbers else (steps(b), _point(b))
-        product = _exact("mul", steps(a), factor)
-        return from_steps(_moved(product, point - _point(a) - places), point, words)
+        return from_steps(_product(planes, numbers, point), point, words)
     number = sum(numbers) * 2**point
     if name in _COMPARISONS and number % 1:  # it compares as the middle of its step does
         number, point = 2 * math.floor(number) + 1, point + 1
@@ -63,6 +68,22 @@ def fixed_elementwise(name: str, *operands: Operand) -> Plane:
     if name in _COMPARISONS:
         return count
     return from_steps(_moved(count, point) if name == "floordiv" else count, point, words)
+
+
+def multiply(a: Operand, b: Operand, dtype: DTypeSpec) -> Plane:
+    """`(a * b).astype(dtype)`, but in fixed point it rounds just once, to the step of `dtype`."""
+    word = dtypes.dtype(dtype)
+    planes, numbers = _sorted([a, b])
+    if not (word.is_fixed and in_fixed_point([a, b]) and len(planes) + len(numbers) == 2):
+        return elementwise("mul", a, b).astype(word)
+    return _product(planes, numbers, word.fraction_bits).astype(word.raw).view(word)
+
+
+def _product(planes: Sequence[Plane], numbers: Sequence[Fraction], point: int) -> Plane:
+    """The steps of the product of two planes, or of a plane and a number."""
+    a, b = planes[0], planes[-1]
+    factor, places = _factor(numbers[0], a, point) if numbers else (steps(b), _point(b))
+    return _moved(_exact("mul", steps(a), factor), point - _point(a) - places)
 
 
 def sum_of_products(
@@ -116,15 +137,19 @@ def _point(x: Plane) -> int:
     return x.dtype.fraction_bits if x.dtype.is_fixed else 0
 
 
-def _fraction(number: float) -> Fraction:
-    return Fraction(int(number) if isinstance(number, Integral) else float(number))
+def _sorted(operands: Sequence[Operand]) -> tuple[list[Plane], list[Fraction]]:
+    """The planes, and the finite numbers."""
+    check_operands(operands)
+    numbers = (x for x in operands if not isinstance(x, Plane) and math.isfinite(x))
+    exact = [Fraction(int(x) if isinstance(x, Integral) else float(x)) for x in numbers]
+    return [x for x in operands if isinstance(x, Plane)], exact
 
 
-def _factor(number: Fraction, x: Plane) -> tuple[int, int]:
+def _factor(number: Fraction, x: Plane, product_point: int) -> tuple[int, int]:
     """A constant's steps and point, fine enough to move no product by a quarter of a step."""
     bits = int(max(map(abs, x.bounds))).bit_length()
     digits = max(FIXED_BITS - 1 - bits, LEAST_DIGITS)
-    point = min(bits + 1, digits - math.frexp(number)[1])
+    point = min(bits + 1 + product_point - _point(x), digits - math.frexp(number)[1])
     kept = Fraction(round(number * Fraction(2) ** point)) / Fraction(2) ** point
     return kept.numerator, kept.denominator.bit_length() - 1
 

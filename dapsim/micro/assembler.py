@@ -24,6 +24,7 @@ from dapsim.micro.isa import (
     Word,
     extended,
     inverted,
+    literal,
     operand,
     stored,
 )
@@ -225,9 +226,12 @@ class Assembler:
         self.add_or_subtract(out, [], word, word[-1])
         return out
 
-    def multiply(self, out: Word, a: Word, b: Word, low: int = 0, short: int = 0) -> None:
+    def multiply(
+        self, out: Word, a: Word, b: Word, low: int = 0, short: int = 0, initial: int = 0
+    ) -> None:
         """The columns of a * b from `low` up. Partial products below `low` are never formed,
-        nor the first and last `short` of that column, so that a * b is still b * a."""
+        nor the first and last `short` of that column, so that a * b is still b * a.
+        The rows are added to `initial`, which is no longer than a."""
         rows = [
             (row, factor, start, stop)
             for row, factor in enumerate(b)
@@ -237,17 +241,17 @@ class Assembler:
         ]
         bits, length = self.pe.alu_bits, self.pe.shift_register
         in_store = sum(3 * -((start - stop) // bits) + 3 for *_, start, stop in rows)
-        if len(a) <= length and len(b) * (len(a) + 2) + len(out) < in_store:
-            return self._multiply_in_register(out, a, b, low, short)
+        if len(a) <= length and (len(b) + bool(initial)) * (len(a) + 2) + len(out) < in_store:
+            return self._multiply_in_register(out, a, b, low, short, initial)
         if bits > 1 and len(rows) > 8:
             # Wide instructions need adjacent planes, and a zero on top takes in the carry.
-            a, total = self.own([*a, ZERO]), self.own([ZERO] * len(out))
+            a, total = self.own([*a, ZERO]), self.own(literal(initial, len(out)))
             for row, factor, start, stop in rows:
                 part = total[start : stop + 1]
                 self.activate(factor)
                 self.add(part, part, a[start + low - row :], masked=True)
             return self.copy(out, total)
-        total = [ZERO] * len(out)
+        total = literal(initial, len(out))
         for row, factor, start, stop in rows:
             span = slice(start, stop + 1)
             if masked := factor != ONE:
@@ -261,9 +265,15 @@ class Assembler:
             total[span] = out[span]
         self.copy(out, total)
 
-    def _multiply_in_register(self, out: Word, a: Word, b: Word, low: int, short: int) -> None:
+    def _multiply_in_register(
+        self, out: Word, a: Word, b: Word, low: int, short: int, initial: int
+    ) -> None:
         """The running sum goes round the shift register, and one finished bit leaves each row."""
         self.emit(Action.CLEAR_SR)
+        if initial:
+            self.activate(ONE)
+            for bit in literal(initial, len(a)):
+                self.control(Action.ADD_SR, len(a), x=bit)
         for row, plane in enumerate(self.new(1) * low + out):
             if row < len(b) and b[row] != ZERO:
                 self.activate(b[row])

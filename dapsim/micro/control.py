@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from dapsim.dtypes import DType
@@ -17,31 +16,30 @@ class Register(NamedTuple):
         return f"r{self.number}"
 
 
-# Each instruction's spelling and meaning.
-_INSTRUCTIONS: dict[str, tuple[str, Callable[..., int]]] = {
-    "argument": ("the host's argument {}", operator.pos),
-    "convert": ("{}", operator.pos),
-    "add": ("{} + {}", operator.add),
-    "sub": ("{} - {}", operator.sub),
-    "mul": ("{} * {}", operator.mul),
-    "floordiv": ("{} // {}", lambda a, b: a // b if b else 0),
-    "mod": ("{} % {}", lambda a, b: a % b if b else 0),
-    "min": ("min({}, {})", min),
-    "max": ("max({}, {})", max),
-    "neg": ("-{}", operator.neg),
-    "abs": ("abs({})", abs),
-    "and": ("{} & {}", operator.and_),
-    "or": ("{} | {}", operator.or_),
-    "xor": ("{} ^ {}", operator.xor),
-    "not": ("~{}", operator.invert),
-    "shl": ("{} << {}", operator.lshift),
-    "shr": ("{} >> {}", operator.rshift),
-    "lt": ("{} < {}", operator.lt),
-    "le": ("{} <= {}", operator.le),
-    "eq": ("{} == {}", operator.eq),
-    "ne": ("{} != {}", operator.ne),
-    "where": ("{0} if {2} else {1}", lambda a, b, condition: a if condition else b),
-    "address": ("{} planes of {} bits", operator.mul),
+_SPELLINGS = {
+    "argument": "the host's argument {}",
+    "convert": "{}",
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "floordiv": "{} // {}",
+    "mod": "{} % {}",
+    "min": "min({}, {})",
+    "max": "max({}, {})",
+    "neg": "-{}",
+    "abs": "abs({})",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "not": "~{}",
+    "shl": "{} << {}",
+    "shr": "{} >> {}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
+    "ne": "{} != {}",
+    "where": "{0} if {2} else {1}",
+    "address": "{} planes of {} bits",
 }
 
 
@@ -57,14 +55,7 @@ class Order(NamedTuple):
     per_trip: bool = False  # it is a loop's own work, done on each trip
 
     def __str__(self) -> str:
-        return f"{self.out} = {_INSTRUCTIONS[self.name][0].format(*self.operands)}"
-
-    def result(self, registers: Mapping[Register, int], arguments: Sequence[float]) -> int:
-        numbers = [registers[x] if isinstance(x, Register) else x for x in self.operands]
-        if self.name == "argument":
-            numbers = [int(arguments[numbers[0]])]
-        low = int(self.dtype.min)
-        return (_INSTRUCTIONS[self.name][1](*numbers) - low) % (1 << self.dtype.bits) + low
+        return f"{self.out} = {_SPELLINGS[self.name].format(*self.operands)}"
 
 
 def duration(name: str, lengths: Sequence[int]) -> int:

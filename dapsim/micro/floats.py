@@ -128,8 +128,8 @@ class Floats:
         sticky, half = low
         asm.add(out[:-1], out[:-1], [], asm.test_all(asm.test_any(sticky, out[0]), half))
 
-    def add(self, out: Word, a: Word, b: Word) -> None:
-        """`out` may be either operand."""
+    def add(self, out: Word, a: Word, b: Word, mask: Bit = ONE) -> None:
+        """`out` may be either operand. Where the mask fails, b is shifted away, which leaves a."""
         asm, guard = self.asm, 3 if self.nearest else 1
         unlike = asm.xor(a[-1], b[-1])
         if unlike.at == out[-1].at:  # beside a constant it is the sign that is overwritten below
@@ -139,7 +139,7 @@ class Floats:
         larger = total[guard:-2] + self.exponent(out) + out[-1:]
         smaller = asm.new(len(out) - 1)
         # Of two equal sizes the positive one counts as larger, so that x - x is +0.
-        asm.activate(asm.test_less(a[:-1], b[:-1], a[-1]))
+        asm.activate(asm.test_less(a[:-1], b[:-1], a[-1]), mask)
         asm.emit(Action.LOAD_C, b[-1])
         asm.store(out[-1], a[-1])
         asm.store(out[-1], C, masked=True)
@@ -156,7 +156,9 @@ class Floats:
         gap = asm.new(len(scale))
         asm.subtract(gap, scale, low_scale)
         aligned = asm.own([ZERO] * guard) + self.fraction(smaller) + [low_hidden]
-        asm.shift_down(aligned, gap, sticky=self.nearest)
+        asm.shift_down(aligned, [*gap, ~mask], sticky=self.nearest)
+        if self.nearest:
+            asm.store(aligned[0], asm.test_all(aligned[0], mask))
         asm.add_or_subtract(
             total, [*[ZERO] * guard, *self.fraction(larger), hidden], aligned, unlike
         )
@@ -189,6 +191,9 @@ class Floats:
 
     def sub(self, out: Word, a: Word, b: Word) -> None:
         self.add(out, a, [*b[:-1], ~b[-1]])
+
+    def add_where(self, out: Word, a: Word, b: Word, mask: Bit, minus: bool) -> None:
+        self.add(out, a, [*b[:-1], ~b[-1]] if minus else b, mask)
 
     def mul(self, out: Word, a: Word, b: Word) -> None:
         asm, precision = self.asm, self.precision

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from dapsim.micro.assembler import Assembler
-from dapsim.micro.isa import ONE, ZERO, A, Action, Bit, Q, Source, Word, extended, inverted
+from dapsim.micro.isa import ONE, ZERO, A, Action, Bit, Q, Source, Word, extended, inverted, literal
 
 
 def _significant(word: Word) -> tuple[Word, bool]:
@@ -69,17 +69,22 @@ class Integers:
             self.asm.add_bits(x, y)
             self.asm.store(plane, Q)
 
-    def mul(self, out: Word, a: Word, b: Word) -> None:
-        """One row of long multiplication for each digit of the factor that has fewer."""
+    def mul(self, out: Word, a: Word, b: Word, start: int = 0) -> None:
+        """start + a * b: a row of long multiplication for each digit of the factor with fewer."""
         if a[0].source is Source.ZERO or (
             b[0].source is not Source.ZERO and len(_digits(a)) < len(_digits(b))
         ):
             a, b = b, a
         (a_bits, a_signed), (b_bits, b_signed) = _significant(a), _significant(b)
         plain = len(b_bits) == len(out) or not (a_signed or b_signed)
-        if plain and len(b_bits) > 1 and b[0].source is not Source.ZERO:
-            return self.asm.multiply(out, a_bits if not a_signed else a, b_bits)
-        asm, total, low, high = self.asm, [ZERO], 0, 0
+        if (
+            plain
+            and len(b_bits) > 1
+            and b[0].source is not Source.ZERO
+            and start >> len(a_bits) == 0
+        ):
+            return self.asm.multiply(out, a_bits if not a_signed else a, b_bits, initial=start)
+        asm, total, low, high = self.asm, literal(start, start.bit_length() or 1), start, start
         least = -(1 << len(a_bits) - 1) if a_signed else 0
         ends = least, least + (1 << len(a_bits)) - 1
         for place, factor, minus in _digits(b):

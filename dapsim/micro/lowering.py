@@ -53,7 +53,8 @@ def _uncollected() -> Iterator[None]:
 
 @_uncollected()
 def lower(graph: Graph, machine: Machine, mapping: Mapping) -> Microprogram:
-    lowering = _Lowering(Plan(graph), machine, mapping)
+    plan = Plan(graph, {routine.operation for routine in machine.routines})
+    lowering = _Lowering(plan, machine, mapping)
     for value in graph.params:
         buffer = Buffer("a parameter", lowering.layout(value).planes, 0, 0)
         lowering.homes[value] = View.of(buffer, value.type.depth)
@@ -351,7 +352,7 @@ class _Block:
     def elementwise(self, op: Op, name: str, args: Sequence[Value]) -> None:
         shared, rounding = self.shared, self.shared.machine.rounding
         written = self.plan.origin(op)
-        as_written = written.name == name and len(written.args) == len(args)
+        as_written = (written.name, len(written.args), written.attr) == (name, len(args), op.attr)
         own = find(shared.machine, written.args[0].type.dtype, name) if as_written else None
         reusable = (0,) if name != "where" and len(args) == 3 else IN_PLACE.get(name, ())
         out = self.claim(op, op.result, [args[k] for k in reusable if not own])
@@ -363,7 +364,7 @@ class _Block:
             else:
                 inputs.append(Input(dtype, overwritten=self.homes[value].buffer is out.buffer))
                 stored += [] if inputs[-1].overwritten else [value]
-        places = op.attr if name in ("shl", "shr") else None
+        places = op.attr if name in ("shl", "shr", "mul") else None
         word, filled = self.plan.computed(op.result), self.plan.filled(op.result)
         if name == "convert" and inputs[0].dtype.kind == "float":
             word = op.result.type.dtype  # whose limits it saturates at
@@ -422,11 +423,10 @@ class _Block:
                 indices = (*zip(op.attr, map(shared.graph.constant, numbers), strict=True),)
                 args = (*planes, *(n for n in numbers if shared.graph.constant(n) is None))
                 if args != planes and self.plan.indexes_directly(op):
-                    args, indices, number = (
-                        planes,
-                        ((op.attr[0], "N"),),
-                        shared.register(numbers[0]),
-                    )
+                    k = max(range(len(numbers)), key=lambda k: planes[0].type.lengths[op.attr[k]])
+                    args, axis, index = planes, op.attr[k], shared.scalar(numbers[k])
+                    indices = ((axis, index if isinstance(index, int) else "N"),)
+                    number = None if isinstance(index, int) else index
                 kind = "arithmetic" if op.attr == (DEPTH,) else "broadcast"
                 build = highways.indexing if op.name == "index" else highways.updating
                 routine = build(new, old[len(planes) - 1], indices)

@@ -19,6 +19,7 @@ from dapsim.micro.isa import (
     ZERO,
     Action,
     Bit,
+    C,
     Q,
     Routine,
     Word,
@@ -150,9 +151,14 @@ class _Reduction:
             asm.activate(valid)
             asm.add(total, total, extended(word, len(total), signed), masked=True)
 
-        total = self.asm.own([ZERO] * min(self.dtype.bits + self.local_growth, len(out)))
-        self.each_word(accumulate, total)
-        self.asm.copy(out, extended(self.sum_across(total, signed), len(out), signed))
+        total = stored(operand(1), self.dtype.bits)
+        if self.local_growth or any(
+            axis.length < axis.pes for axis in map(self.layout.axis, self.across)
+        ):
+            total = self.asm.own([ZERO] * min(len(total) + self.local_growth, len(out)))
+            self.each_word(accumulate, total)
+        total = self.sum_across(total, signed, out)
+        self.asm.copy(out, extended(total, len(out), signed))
 
     def float_sum(self, out: Word) -> None:
         """In block floating point: every term is aligned to the largest and added as an integer.
@@ -191,8 +197,11 @@ class _Reduction:
         special, nan = asm.any(up, down), asm.all(up, down)
         floats.pack(out, value._replace(sign=sign, special=special, nan=nan))
 
-    def sum_across(self, total: Word, signed: bool) -> Word:
-        """Neighbours add up in a tree until it is cheaper to read the sums off the highway."""
+    def sum_across(self, total: Word, signed: bool, out: Sequence[Bit] = ()) -> Word:
+        """Neighbours add up in a tree until it is cheaper to read the sums off the highway.
+
+        The sum may be left in the first planes of `out`.
+        """
         asm = self.asm
         for axis in reversed(self.across):
             used = self.layout.axes[axis].used
@@ -203,26 +212,47 @@ class _Reduction:
                 _sum_rows(trial, total, signed, used, width)
                 if trial.cycles < len(total) * _tree_cycles(used, stages):
                     return _sum_rows(asm, total, signed, used, width)
-            for stage in range(stages):
-                total = total + asm.own(extended(total, len(total) + 1, signed)[-1:])
-                asm.emit(Action.LOAD_C, ZERO)
-                for bit in total:
-                    asm.emit(Action.LOAD_Q, bit)
-                    asm.travel(axis, 1 << stage, cyclic=False)
-                    asm.add_bits(Q, bit)
-                    asm.store(bit, Q)
+            total = _sum_neighbors(asm, total, signed, axis, stages)
             lines = range(0, used, 1 << stages)
-            parts = extended(total, len(total) + _doublings(len(lines)), signed)
-            total = asm.new(len(parts))
-            for line in lines:
-                asm.choose_line(line)
-                asm.emit(Action.LOAD_C, ZERO)
-                for bit, part in zip(total, parts, strict=True):
-                    asm.control(Action.FETCH, x=part, axis=axis)
-                    if line:
-                        asm.add_bits(SPREAD[axis], bit)
-                    asm.store(bit, Q if line else SPREAD[axis])
+            bits = len(total) + _doublings(len(lines))
+            planes = [*out[:bits]] if axis == self.across[0] else []
+            total = _sum_lines(
+                asm, planes + asm.new(bits - len(planes)), total, signed, axis, lines
+            )
         return total
+
+
+def _sum_neighbors(asm: Assembler, word: Word, signed: bool, axis: int, stages: int) -> Word:
+    """Each PE's sum of 2**stages words, from its own on. Each stage adds a bit."""
+    planes = asm.new(len(word) + stages)
+    for stage in range(stages):
+        terms = word + asm.own(word[-1:]) if signed else word
+        word = planes[: len(word) + 1]
+        asm.emit(Action.LOAD_C, ZERO)
+        for plane, bit in zip(word, terms, strict=False):
+            asm.emit(Action.LOAD_Q, bit)
+            asm.travel(axis, 1 << stage, cyclic=False)
+            asm.add_bits(Q, bit)
+            asm.store(plane, Q)
+        asm.fill(word[len(terms) :], C)
+    return word
+
+
+def _sum_lines(
+    asm: Assembler, out: Word, word: Word, signed: bool, axis: int, lines: Sequence[int]
+) -> Word:
+    """The sum of the words in some lines of PEs, in every line."""
+    for line in lines:
+        asm.choose_line(line)
+        asm.emit(Action.LOAD_C, ZERO)
+        for k, plane in enumerate(out):
+            if k < len(word):  # past that, R keeps the sign
+                asm.control(Action.FETCH, x=word[k], axis=axis)
+            term = SPREAD[axis] if signed or k < len(word) else ZERO
+            if line:
+                asm.add_bits(term, plane)
+            asm.store(plane, Q if line else term)
+    return out
 
 
 def _sum_rows(asm: Assembler, word: Word, signed: bool, rows: int, width: int) -> Word:

@@ -62,7 +62,8 @@ def word_routine(
         dtype = dtypes.dtype(own.operation.partition(".")[0])
     if not floats:
         signs = (given.dtype.kind == "int" for given in inputs)
-        args = [extended(arg, dtype.bits, signed) for arg, signed in zip(args, signs, strict=True)]
+        bits = dtype.bits + (attr.places if name == "mul" and attr else 0)
+        args = [extended(arg, bits, signed) for arg, signed in zip(args, signs, strict=True)]
     unit = arithmetic(asm, dtype, rounding)
     match name:
         case _ if own and len(floats) in (0, len(inputs)):
@@ -73,10 +74,12 @@ def word_routine(
         case "where":
             asm.select(out, args[2][0], args[0], args[1])
         case "add" | "sub" if len(args) == 3:
-            Integers(asm, False).add_where(out, args[0], args[1], args[2][0], name == "sub")
+            unit.add_where(out, args[0], args[1], args[2][0], name == "sub")
         case "mul" if len(floats) == 1:
             mask, a = sorted(args, key=len)
             _times_mask(asm, dtype, out, a, mask[0])
+        case "mul" if attr:
+            Integers(asm, False).mul(asm.new(attr.places) + out, args[0], args[1], attr.half)
         case "lt" | "le":
             asm.store(out[0], unit.less(args[0], args[1], name == "le"))
         case "eq":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 
 from dapsim.dtypes import DType
 from dapsim.ir import ELEMENTWISE, Block, Graph, Op, Value
@@ -21,9 +22,9 @@ class Plan:
     round a loop, or exchanged with the host.
     """
 
-    def __init__(self, program: Graph) -> None:
+    def __init__(self, program: Graph, kept_whole: Container[str]) -> None:
         self.ranges = ranges(program)
-        self.graph, self._origins = rewritten(program, self.ranges)
+        self.graph, self._origins = rewritten(program, self.ranges, kept_whole)
         self.scalars = control_scalars(self.graph)
         self._readers = readers(self.graph)
         self._read: Counter[Value] = Counter()  # how many of its low bits the PEs read
@@ -65,8 +66,11 @@ class Plan:
         return min(bits, self._read[value] or 1) if value.type.dtype.is_integer else bits
 
     def indexes_directly(self, op: Op) -> bool:
-        """Whether an operation has one index, and the control unit holds it."""
-        return len(op.attr) == 1 and op.args[-1] in self.scalars
+        """Whether the control unit holds an operation's one run-time index. Any other index
+        is along an axis of length 1."""
+        lengths, indices = op.args[0].type.lengths, op.args[-len(op.attr) :]
+        free = [x for axis, x in zip(op.attr, indices, strict=True) if lengths[axis] > 1]
+        return len(free) <= 1 and self.scalars.issuperset(indices)
 
     def _leader(self, value: Value) -> Value:
         path = []
@@ -119,6 +123,8 @@ class Plan:
         elif name == "broadcast" and len(result.type.shape) == 3 and args[0].type.shape:
             self._tie(result, *args)  # it may be no more than an address
             self._need(self._read[result], *args)
+        elif name == "mul" and op.attr:
+            self._need(bits + op.attr.places, *args)
         elif name in MODULAR or (name == "convert" and result.type.dtype.is_integer):
             self._need(bits, *args)
         elif name == "shr":

@@ -59,10 +59,10 @@ def _follow(block: Block, known: Ranges) -> None:
         elif op.results and (dtype := op.result.type.dtype).kind in BITS:
             operands = [known[value] for value in op.args if value in known]
             from_float = op.args and op.args[0] not in known
-            known[op.result] = _within(dtype, () if from_float else _ends(op, *operands))
+            known[op.result] = _within(dtype, () if from_float else bounding(op, *operands))
 
 
-def _ends(op: Op, a: Range = (0, 0), b: Range = (0, 0), *_: Range) -> Sequence[int]:
+def bounding(op: Op, a: Range = (0, 0), b: Range = (0, 0), *_: Range) -> Sequence[int]:
     """Numbers that bound a result before it wraps, or none if nothing is known."""
     match op.name:
         case "const":

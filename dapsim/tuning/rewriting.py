@@ -3,24 +3,31 @@
 The new graph is freer than the IR. An elementwise operation takes integers and bools of any
 lengths, and wraps its exact result. `add` and `sub` may have a mask as a third operand, and give
 the first where it is false. `mul` may take a float and a bool. `shr` may have a second operand,
-which is first added, exactly.
+which is first added, exactly. A `mul` with a `Scaling` as its attr goes on to do that too.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dapsim.dtypes import boolean
 from dapsim.ir import ELEMENTWISE, Block, Graph, Op, Type, Value
-from dapsim.tuning.ranges import Ranges, holds
+from dapsim.tuning.ranges import Ranges, bounding, holds
 
 # The low bits of their results depend only on the low bits of their operands.
 MODULAR = ("add", "sub", "mul", "neg", "and", "or", "xor", "not", "shl", "where", "broadcast")
 
 B = TypeVar("B", bound=Block)
+
+
+class Scaling(NamedTuple):
+    """(x + half) >> places. With a half, this rounds."""
+
+    half: int
+    places: int
 
 
 def readers(graph: Graph) -> Counter[Value]:
@@ -30,15 +37,21 @@ def readers(graph: Graph) -> Counter[Value]:
     return counts
 
 
-def rewritten(graph: Graph, ranges: Ranges) -> tuple[Graph, dict[Op, Op]]:
-    """Also gives the program's own operation for each new one, and adds new constants' ranges."""
-    rewriter = _Rewriter(graph, ranges)
+def rewritten(
+    graph: Graph, ranges: Ranges, kept_whole: Container[str]
+) -> tuple[Graph, dict[Op, Op]]:
+    """Also gives the program's own operation for each new one, and adds new constants' ranges.
+
+    The operations in `kept_whole`, such as "int16.add", take on no other's work.
+    """
+    rewriter = _Rewriter(graph, ranges, kept_whole)
     return rewriter.pruned(rewriter.block(graph)), rewriter.origins
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, ranges: Ranges) -> None:
+    def __init__(self, graph: Graph, ranges: Ranges, kept_whole: Container[str]) -> None:
         self.graph, self.ranges, self.readers = graph, ranges, readers(graph)
+        self.kept_whole = kept_whole
         self.origins: dict[Op, Op] = {}
         self.producer: dict[Value, Op] = {}
         self.absorbed: set[Op] = set()  # other operations now do their work
@@ -55,7 +68,7 @@ class _Rewriter:
                 ops.append(self.changed(op, body=self.block(op.body)))
             elif op.name in ELEMENTWISE and op.name != "broadcast":
                 *constants, cheaper = self.reduced(self.unconverted(op))
-                ops += [*constants, self.merged(cheaper, made)]
+                ops += [*constants, self.scaled(self.merged(cheaper, made), made)]
                 made[op.result] = self.producer[op.result] = ops[-1]
             else:
                 ops.append(op)
@@ -87,18 +100,27 @@ class _Rewriter:
                     self.readers[old] -= 1
         return op if (*args,) == op.args else self.changed(op, args=(*args,))
 
+    def joinable(self, op: Op, made: dict[Value, Op]) -> Op | None:
+        """The operation that makes the first operand, if nothing else reads that."""
+        first = made.get(op.args[0])
+        if not first or self.readers[first.result] > 1:
+            return None
+        written = self.origins.get(first, first)
+        whole = f"{written.args[0].type.dtype}.{written.name}" in self.kept_whole
+        return None if whole and op.name != "convert" else first
+
     def merged(self, op: Op, made: dict[Value, Op]) -> Op:
-        """Join an operation to the one before, if nothing else reads what passes between them."""
+        """Join an operation to the one before."""
         result = op.result
-        if not result.type.dtype.is_integer or self.readers[op.args[0]] > 1:
+        if not (first := self.joinable(op, made)):
             return op
-        if not (first := made.get(op.args[0])) or not first.result.type.dtype.is_integer:
-            return op
-        if first.result.type.dtype.bits < result.type.dtype.bits:
+        words = first.result.type.dtype, result.type.dtype
+        integers = all(word.is_integer for word in words) and words[0].bits >= words[1].bits
+        if not integers and (op.name != "where" or words[0].kind != "float"):
             return op
         if op.name == "convert" and first.name in (*MODULAR, "shr"):
             args = first.args
-        elif op.name == "shr" and self.is_exact_sum(first) and result.type.shape:
+        elif op.name == "shr" and first.name == "add" and self.is_exact(first):
             self.absorbed.add(first)
             return self.changed(op, args=first.args)
         elif op.name == "where" and first.name in ("add", "sub") and len(first.args) == 2:
@@ -116,11 +138,21 @@ class _Rewriter:
         self.absorbed.add(first)
         return self.changed(first, args=args, results=op.results)
 
-    def is_exact_sum(self, op: Op) -> bool:
-        if op.name != "add" or len(op.args) != 2:
+    def scaled(self, op: Op, made: dict[Value, Op]) -> Op:
+        """A product that is only shifted down is made where the shift would put it."""
+        if op.name != "shr" or not (first := self.joinable(op, made)) or first.name != "mul":
+            return op
+        half = self.graph.constant(op.args[1]) if op.args[1:] else 0
+        if half not in (0, 1 << op.attr >> 1) or not self.is_exact(first):
+            return op
+        self.absorbed.add(first)
+        return self.changed(first, attr=Scaling(half, op.attr), results=op.results)
+
+    def is_exact(self, op: Op) -> bool:
+        """Whether a sum or a product is a plain one, in the PEs, that cannot wrap."""
+        if len(op.args) != 2 or op.attr or not op.result.type.shape:
             return False
-        (a_low, a_high), (b_low, b_high) = (self.ranges[value] for value in op.args)
-        return holds(op.result.type.dtype, (a_low + b_low, a_high + b_high))
+        return holds(op.result.type.dtype, bounding(op, *(self.ranges[x] for x in op.args)))
 
     def reduced(self, op: Op) -> Iterator[Op]:
         """Division by a power of two is a shift, its remainder a mask, and `* -1` a negation."""

@@ -18,7 +18,7 @@ Q = dap.dtype("fixed4.8")
 X = np.arange(-70, 74).reshape(12, 12) * 27 / 256  # exact in Q, and not in order of size by column
 HALF = Fraction(1, 2)
 
-words = st.builds(dap.fixed, st.integers(0, 12), st.integers(1, 18), st.booleans())
+words = st.builds(dap.fixed, st.integers(-2, 12), st.integers(3, 18), st.booleans())
 
 
 def samples(word, seed):
@@ -40,7 +40,7 @@ def nearest(values, word):
 
 
 def wrapped(values, word):
-    span, least = Fraction(2**word.whole_bits), Fraction(word.min)
+    span, least = Fraction(2) ** word.whole_bits, Fraction(word.min)
     return exactly(lambda x: (x - least) % span + least, values)
 
 
@@ -103,7 +103,12 @@ def test_conversions(source, target):
         (x, source),
         engine="bits",
     )
-    expected = wrapped(nearest(x, target), target), x, np.trunc(x).astype(int).astype("int8"), x != 0
+    expected = (
+        wrapped(nearest(x, target), target),
+        x,
+        np.trunc(x).astype(int).astype("int8"),
+        x != 0,
+    )
     for values, wanted in zip(found, expected, strict=True):
         assert (values == wanted).all()
 
@@ -128,32 +133,33 @@ def test_a_python_number_keeps_its_digits(word, number):
     assert_same(np.vstack(found[3:]), np.vstack([x <= number, x == number]))
 
 
-def test_the_types_of_results():
-    types = {}
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("x + x", "fixed5.8"),
+        ("x * x", "fixed8.8"),
+        ("x * 0.5", "fixed4.8"),
+        ("x / 3", "fixed4.8"),
+        ("x * (x > 0)", "fixed4.8"),
+        ("x + byte", "fixed10.8"),
+        ("x.sum(0)", "fixed8.8"),
+        ("x ** 2", "fixed8.8"),
+        ("x * real", "float32"),
+        ("x / x", "float32"),
+        ("dap.sqrt(x)", "float32"),
+    ],
+)
+def test_the_type_of_a_result(text, word):
+    array, program = dap.Array(engine="count"), dap.program(eval(f"lambda x, byte, real: {text}"))
+    assert program(array.load(X, Q), array.load(1, "uint8"), 0.5).dtype == dap.dtype(word)
 
-    def note(x, n, real):
-        mask = x > 0
-        for text in (
-            "x + x|x * x|x * 0.5|x / 3|x * mask|x + n|x.sum(0)|x * real|x / x|dap.sqrt(x)|x ** 2"
-        ).split("|"):
-            types[text] = str(eval(text, {"dap": dap}, dict(x=x, n=n, real=real, mask=mask)).dtype)
-        return x
 
-    array = dap.Array(engine="count")
-    dap.program(note)(array.load(X, Q), array.load(1, "uint8"), 0.5)
-    assert types == {
-        "x + x": "fixed5.8",
-        "x * x": "fixed8.8",
-        "x * 0.5": "fixed4.8",
-        "x / 3": "fixed4.8",
-        "x * mask": "fixed4.8",
-        "x + n": "fixed10.8",
-        "x.sum(0)": "fixed8.8",
-        "x * real": "float32",
-        "x / x": "float32",
-        "dap.sqrt(x)": "float32",
-        "x ** 2": "fixed8.8",
-    }
+@given(words, words, words)
+@settings(max_examples=15)
+def test_multiply_rounds_once_to_the_type_that_is_asked_for(first, second, target):
+    a, b = samples(first, 0)[:, None], samples(second, 1)[None]
+    [found] = run(lambda a, b: [dap.multiply(a, b, target)], (a, first), (b, second), engine="bits")
+    assert (found == wrapped(nearest(exactly(operator.mul, a, b), target), target)).all()
 
 
 def moves(x, lib):
@@ -274,13 +280,13 @@ def test_a_value_that_does_not_fit_is_not_loaded(value):
         dap.Array().load([0, value], Q)
 
 
-@pytest.mark.parametrize("name", ["fixed8", "fixed0.0", "fixed32.32", "fixed-1.8"])
+@pytest.mark.parametrize("name", ["fixed8", "fixed0.0", "fixed32.32", "fixed-8.8"])
 def test_a_bad_name_shows_a_good_one(name):
     with pytest.raises(dap.InputError, match=r"such as fixed4\.12"):
         dap.dtype(name)
 
 
-def test_a_product_costs_its_integers_product_and_a_copy():
-    """n rows of n + 1 bits, at three cycles a bit, and then two for each bit that is kept."""
+def test_rounding_a_product_costs_nothing():
+    """Long multiplication has n rows of n + 1 bits, at three cycles a bit."""
     n, cost = 16, operation_costs(words=["ufixed0.16"])["ufixed0.16.mul"].cycles
-    assert 3 * n * n < cost <= 3 * n * (n + 1) + 2 * n + 2
+    assert 3 * n * n < cost <= 3 * n * (n + 1) + 2

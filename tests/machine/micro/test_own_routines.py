@@ -30,6 +30,18 @@ def test_programs_run_it_and_are_charged_for_it(alu_bits):
     assert arithmetic[1] - arithmetic[0] == 2 * 16 // alu_bits
 
 
+def test_a_masked_addition_uses_it_too():
+    machine = with_routine("dap510", "int16.add", slow_add)
+    array = dap.Array(machine, engine="count")
+    program, x = (
+        dap.program(lambda x: dap.where(x > 5, x + x, x)),
+        array.load(np.ones((32, 32)), "int16"),
+    )
+    program(x)
+    adds = [e.cycles for e in array.ledger.entries if e.account.operation == "int16.add"]
+    assert adds == [16 + 49]
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [

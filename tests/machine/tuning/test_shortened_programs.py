@@ -1,6 +1,7 @@
 """Everyday idioms cost what hand-written code would, and keep their values."""
 
 import itertools
+import operator
 import re
 from dataclasses import replace
 
@@ -95,6 +96,29 @@ def masked_add(x, y, mask):
         with dap.mask(mask), dap.section("add"):
             total += y
     return total
+
+
+@pytest.mark.parametrize("rounding", ["chop", "nearest"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("operation", [operator.add, operator.sub])
+def test_a_masked_float_sum_leaves_the_other_words_as_they_were(operation, dtype, rounding):
+    word, machine = dap.dtype(dtype), dap.Machine("test", rounding=rounding)
+    sizes = [0, word.tiny, word.tiny / 4, 1, 1.5, 1 + word.epsilon, word.max, np.inf, np.nan]
+    a, b = np.meshgrid(*[np.multiply.outer([1, -1], sizes).ravel()] * 2)
+    planes, mask = [(a, dtype), (b, dtype)], coins(a.shape)[0]
+    (kept, _), (plain, alone) = (run(f, *planes, machine=machine) for f in (first, operation))
+    for on in (mask, ~mask):
+        found, ledger = run(
+            lambda a, b, on: dap.where(on, operation(a, b), a), *planes, (on,), machine=machine
+        )
+        expected = np.where(on, plain, kept)
+        np.testing.assert_array_equal(found, expected)
+        assert (np.signbit(found) == np.signbit(expected))[found == 0].all()
+        assert ledger.cycles <= alone.cycles + 8
+
+
+def first(a, b):
+    return a
 
 
 def test_a_masked_addition_is_one_addition_with_its_own_section_and_mask():
