@@ -19,7 +19,7 @@ from dapsim.settings import unknown
 
 WEAK_PENALTIES = ("weak-membrane", "weak-plate")
 PENALTY_NAMES = ("none", *PENALTIES, *WEAK_PENALTIES)
-PRECISIONS = (16, 24, 32, 64)
+PRECISIONS = (16, 24, 32, 64, "fixed")
 MAX_ITERATIONS = 10**6
 
 FLOOR = 2.0**-32  # of the mean pixel: pixels stay above it, and are 0 in a result when near it
@@ -42,9 +42,14 @@ class Setting:
     least: float | None = None
     topic: str = "Method"
 
+    def chosen(self, text: Any) -> Any:
+        """The choice that some text spells, such as a number on a command line."""
+        return {str(choice): choice for choice in self.among}.get(str(text), text)
+
     def checked(self, name: str, value: Any) -> Any:
         if value is None or isinstance(value, Penalty):
             return value
+        value = self.chosen(value)
         if self.among and value not in self.among:
             if isinstance(self.among[0], str):
                 raise InputError(unknown(name, str(value), self.among))
@@ -73,7 +78,11 @@ def _annealing(help: str, **values: Any) -> Setting:
 
 PENALTY = Setting(f"{_either(PENALTY_NAMES)}.", "NAME", among=PENALTY_NAMES)
 WEIGHT = Setting("The penalty's weight.", otherwise="chosen from the data", least=0)
-PRECISION = Setting(f"The array's float length: {_either(PRECISIONS)}.", "BITS", among=PRECISIONS)
+PRECISION = Setting(
+    "Floats of 16, 24, 32 or 64 bits, or fixed: the projector in fixed point.",
+    "BITS|fixed",
+    among=PRECISIONS,
+)
 ITERATIONS = Setting("Run exactly this many.", "N", "until converged", whole=(1, MAX_ITERATIONS))
 
 SolverName = Literal["array", "reference"]
@@ -106,7 +115,7 @@ Schedule = Annotated[
         among=("fast", "shared", "per-color"),
     ),
 ]
-Precision = Annotated[int, PRECISION]
+Precision = Annotated[int | str, PRECISION]
 PostFilter = Annotated[
     float | None,
     Setting("Smooth the final image with a Gaussian of this FWHM.", "MM", "none", least=0),
@@ -199,6 +208,11 @@ class Method:
     @property
     def anneals(self) -> bool:
         return self.penalty in WEAK_PENALTIES and self.weight != 0
+
+    @property
+    def float_bits(self) -> int:
+        """Beside a projector in fixed point, all else is in floats with about as many digits."""
+        return self.precision if isinstance(self.precision, int) else 24
 
     @property
     def has_subsets(self) -> bool:

@@ -30,8 +30,8 @@ ENDINGS: dict[StopReason, str] = {
     "limit": "not converged: it reached the limit on iterations",
     "interrupted": "interrupted: the image is the latest",
 }
-# For each float length, the distance between the two solvers' images that rounding explains.
-AGREEMENT = {16: 5e-2, 24: 5e-3, 32: 1e-4, 64: 1e-8}
+# For each precision, the distance between the two solvers' images that rounding explains.
+AGREEMENT: dict[int | str, float] = {16: 5e-2, 24: 5e-3, 32: 1e-4, 64: 1e-8, "fixed": 5e-3}
 BALANCE = 0.1  # an image whose expected counts miss the total by more gets a hint
 
 
@@ -173,16 +173,20 @@ class Result:
         return dap.display.html("result", self.image, self.facts, self.ledger)
 
 
-def verdict(error: float | None, bits: int) -> str | None:
-    """In words, whether rounding to `bits` explains the distance from the reference solver."""
+def precision_name(precision: int | str) -> str:
+    return "fixed point" if precision == "fixed" else f"{precision} bits"
+
+
+def verdict(error: float | None, precision: int | str) -> str | None:
+    """In words, whether rounding explains the distance from the reference solver."""
     if error is None:
         return None
     distance = f"the images differ by {error:.4g} (relative L2)"
-    if error <= AGREEMENT[bits]:
+    if error <= AGREEMENT[precision]:
         return f"the array agrees with the reference solver: {distance}"
     return (
         f"the array DISAGREES with the reference solver: {distance}, and rounding to "
-        f"{bits} bits usually stays under {AGREEMENT[bits]:g}"
+        f"{precision_name(precision)} usually stays under {AGREEMENT[precision]:g}"
     )
 
 

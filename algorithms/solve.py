@@ -23,6 +23,7 @@ ITERATION_LIMIT = 10_000
 FAST_ITERATION = 10  # the iterations that one of the fast schedule's counts for, toward that limit
 STILL = 1e-6  # the tolerance on a relative step, where none is given
 ROUNDING = 8  # units in the last place, by which a still image keeps moving
+FIXED_EPSILON = 2.0**-14  # the coarsest step of a projector in fixed point
 
 Controls = tuple[float, ...]  # the run-time scalars of one iteration, such as a temperature
 Plan = Callable[[Any, Sequence[float]], Iterator[Controls]]
@@ -75,9 +76,14 @@ class Solvers:
         """The array whose cycles the result reports."""
         return self.array if self.solver == "array" else None
 
-    def word(self, method: Method) -> dap.DType:
-        """The floats of the solver that leads."""
-        return dap.dtype(f"float{method.precision if self.booked else 64}")
+    def precision(self, method: Method) -> int | str:
+        """That of the solver that leads."""
+        return method.precision if self.booked else 64
+
+    def epsilon(self, method: Method) -> float:
+        """Its relative rounding error."""
+        precision = self.precision(method)
+        return FIXED_EPSILON if precision == "fixed" else dap.dtype(f"float{precision}").epsilon
 
     def run(
         self,
@@ -98,7 +104,7 @@ class Solvers:
         An objective goes flat long before an image does.
         """
         asked = STILL if method.tolerance is None else method.tolerance
-        tolerance = max(asked, ROUNDING * self.word(method).epsilon)
+        tolerance = max(asked, ROUNDING * self.epsilon(method))
 
         def plan(solver: Any, objective: Sequence[float]) -> Iterator[Controls]:
             while method.iterations or solver.change > tolerance:
@@ -203,7 +209,7 @@ def _overflow(method: Method, iteration: int) -> str:
         f"the objective overflowed in iteration {iteration}: bring the weight, the efficiencies "
         "and any initial image nearer the data's scale"
         + ", or use precision 64"
-        * (method.precision < 64)
+        * (method.float_bits < 64)
     )
 
 

@@ -71,7 +71,7 @@ class Base(BaseModel):
     def _in_range(cls, value: Any, info: ValidationInfo) -> Any:
         for setting in cls.model_fields[str(info.field_name)].metadata:
             if isinstance(setting, Setting):
-                setting.checked("it", value)
+                value = setting.checked("it", value)
         return value
 
     @property

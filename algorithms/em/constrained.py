@@ -218,7 +218,8 @@ def reconstruct_constrained(
 
 def _suitable(method: Method, problem: Problem) -> Method:
     method = replace(method, schedule=method.schedule or "shared", subsets=method.subsets or 1)
-    if method.anneals or method.has_subsets or method.schedule != "shared" or method.precision < 32:
+    short = method.precision not in (32, 64)
+    if method.anneals or method.has_subsets or method.schedule != "shared" or short:
         raise dap.InputError(
             "constrained GEM takes a convex penalty, one subset, the shared schedule, and a "
             "precision of 32 or 64: change the method"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -22,11 +22,17 @@ from dapsim.algorithms.systems import (
     to_array_image,
     to_array_order,
 )
+from dapsim.algorithms.systems.scaling import Scaled
+from dapsim.algorithms.systems.words import system_dtype
+
+# Fixed point scales the ratios of counts to means by the largest. A few stray counts would leave no
+# digits for the rest, so none may be more than this many times the typical ratio.
+MOST_RATIO = 32
 
 
 def image_dtype(method: Method) -> dap.DType:
     """The word of the image and its M-step, which need more range than half precision has."""
-    return dap.dtype(f"float{max(method.precision, 24)}")
+    return dap.dtype(f"float{max(method.float_bits, 24)}")
 
 
 def log_likelihood(y: dap.Plane, mean: dap.Plane, ratio: dap.Plane) -> dap.Plane:
@@ -36,39 +42,31 @@ def log_likelihood(y: dap.Plane, mean: dap.Plane, ratio: dap.Plane) -> dap.Plane
 
 
 @dataclass(frozen=True)
-class HalfPrecision:
-    """A system in 16-bit words. Each operand is scaled into their narrow range and back."""
-
-    system: LoadedSystem
-
-    def forward(self, image: dap.Plane) -> dap.Plane:
-        return self._scaled(self.system.forward, image)
-
-    def back(self, data: dap.Plane) -> dap.Plane:
-        return self._scaled(self.system.back, data)
-
-    def _scaled(self, apply: Callable[[dap.Plane], dap.Plane], plane: dap.Plane) -> dap.Plane:
-        # With a peak of 4, the longest ray's sum still fits.
-        unit = dap.maximum(plane.max() / 4, plane.dtype.tiny)
-        result = apply((plane / unit).astype(dap.float16)).astype(plane.dtype)
-        return dap.maximum(result, dap.float16.tiny * dap.float16.epsilon) * unit
-
-
-@dataclass(frozen=True)
 class Counts:
     """The counts y of all views or of one subset, with their model."""
 
-    system: LoadedSystem | HalfPrecision
+    system: LoadedSystem
     y: dap.Plane
     efficiency: dap.Plane
     background: dap.Plane
     b: dap.Plane  # each pixel's sensitivity
+    ratio_scale: dap.Plane | None  # in fixed point, 1 / (MOST_RATIO times the sum of y)
+
+    @property
+    def in_fixed_point(self) -> bool:
+        """Then the system's operands have a narrow range, and must not be negative."""
+        return self.ratio_scale is not None
 
     def mean(self, x: dap.Plane) -> dap.Plane:
         """Eq. 42."""
         projection = self.system.forward(x)
         with dap.section("E-step"):
-            return self.efficiency * projection + self.background
+            mean = self.efficiency * projection + self.background
+            if self.ratio_scale is None:
+                return mean
+            # The typical ratio is the harmonic mean over all counts, which no outlier can move.
+            least = self.ratio_scale * dap.where(self.y > 0, mean, 0).sum()
+            return dap.maximum(mean, dap.maximum(least * self.y, mean.dtype.tiny))
 
     def ratio(self, x: dap.Plane) -> dap.Plane:
         mean = self.mean(x)
@@ -90,6 +88,14 @@ class Counts:
         spread = self.system.back(weighted)
         with dap.section("E-step"):
             return x * spread
+
+    def excess(self, x: dap.Plane, mean: dap.Plane) -> dap.Plane:
+        """c - x b. Only fixed point needs b for that."""
+        with dap.section("E-step"):
+            ratio = self.y / mean if self.in_fixed_point else self.y / mean - 1
+        c = self.expect(x, ratio)
+        with dap.section("E-step"):
+            return c - x * self.b if self.in_fixed_point else c
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ def load_emission(
     """The data and the first image. Unless `fill`, pixels that no ray sees start and stay at 0."""
     system, dtype = problem.system, image_dtype(method)
     shape = tuple(system.image_shape[axis] for axis in image_axes(system))
-    word = dap.dtype(f"float{method.precision}")
+    word = system_dtype(system, method.precision)
 
     def load(data: Floats, views: Views, name: str) -> dap.Plane:
         if not data.shape:
@@ -126,11 +132,14 @@ def load_emission(
         return array.load(held, dtype, name)
 
     def load_counts(plain: LoadedSystem, views: Views) -> Counts:
-        loaded = HalfPrecision(plain) if word == dap.float16 else plain
+        loaded = Scaled(plain, word) if word == dap.float16 else plain
         y = load(problem.counts, views, "counts")
         efficiency = load(problem.efficiency, views, "efficiencies")
         background = load(problem.background, views, "background")
-        return Counts(loaded, *_usable(loaded, shape, y, efficiency, background))
+        y, efficiency, background, b = _usable(loaded, shape, y, efficiency, background)
+        return Counts(
+            loaded, y, efficiency, background, b, _ratio_scale(y) if word.is_fixed else None
+        )
 
     chosen = method.views(system.data_shape[0])
     if (kept := _kept.get()) is None:
@@ -149,7 +158,7 @@ def load_emission(
 @dap.program
 @dap.section("set-up")
 def _usable(
-    system: LoadedSystem | HalfPrecision,
+    system: LoadedSystem,
     shape: tuple[int, ...],
     y: dap.Plane,
     efficiency: dap.Plane,
@@ -166,6 +175,12 @@ def _usable(
         dap.where(used, background, y.dtype.tiny),
         dap.where(b > REACH * b.max(), b, 0),
     )
+
+
+@dap.program
+@dap.section("set-up")
+def _ratio_scale(y: dap.Plane) -> dap.Plane:
+    return 1 / dap.maximum(MOST_RATIO * y.sum(), y.dtype.tiny)
 
 
 @dap.program(fixed=["fill"])

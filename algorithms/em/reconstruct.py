@@ -35,6 +35,8 @@ from dapsim.algorithms.solve import Callback, Solver, Solvers
 
 MAX_DECADES = 12  # of the counts, either side of 1: squares of pixels must fit in 8 exponent bits
 MAX_SQUARED = 19  # decades of a value whose own square just fits
+FAINT = 2.0**-11  # of the brightest pixel: in fixed point, that leaves about four bits
+MUCH = 0.02  # of an image's sum
 
 Scheduler = Callable[[Steps], FastSchedule]
 
@@ -66,9 +68,9 @@ def reconstruct(
         likelihood, expected = (solver.em if method.anneals else solver).accounts()
         return {"fit": Fit(max(-2 * likelihood, 0.0), noise, expected, counts)}
 
-    word = solvers.word(method)
-    fast = partial(FastSchedule, problem, method, word.epsilon, [])
-    rule = StoppingRule(problem, method, word.bits, word.epsilon)
+    epsilon = solvers.epsilon(method)
+    fast = partial(FastSchedule, problem, method, epsilon, [])
+    rule = StoppingRule(problem, method, solvers.precision(method), epsilon)
     result = solvers.run(
         partial(_on_array, problem, method, fast),
         partial(_in_reference, problem, method, fast),
@@ -77,6 +79,8 @@ def reconstruct(
         callback,
         fit if has_data else None,
     )
+    if has_data and solvers.precision(method) == "fixed":
+        result = _with_range_noted(result)
     return (result if method.anneals else rule.judged(result)).diagnosed(geometry)
 
 
@@ -117,14 +121,25 @@ def _in_reference(problem: Problem, method: Method, fast: Scheduler) -> Solver:
     return Annealer(em, prior, method) if method.anneals else em
 
 
+def _with_range_noted(result: Result) -> Result:
+    image = result.image
+    if image[image < FAINT * image.max()].sum() <= MUCH * image.sum():
+        return result
+    note = (
+        f"much of the image is over {1 / FAINT:,.0f} times fainter than its brightest pixel, "
+        "and fixed point shows that part coarsely: use precision 24"
+    )
+    return replace(result, method=result.method.noted(note))
+
+
 def checked_method(method: Method, problem: Problem) -> Method:
     """Refuse settings that do not suit this problem, and give the initial image its shape."""
     if (method.subsets or 1) > (views := len(problem.counts)):
         raise dap.InputError(f"{method.subsets} subsets are more than the {views} views: use fewer")
-    _check_range("the largest count", problem.counts.max(), MAX_DECADES, method.precision)
-    _check_range("the weight", method.weight or 0, 3 * MAX_DECADES, method.precision)
-    _check_peak("the background", problem.background, method.precision)
-    _check_peak("the efficiency", problem.efficiency, method.precision)
+    _check_range("the largest count", problem.counts.max(), MAX_DECADES, method.float_bits)
+    _check_range("the weight", method.weight or 0, 3 * MAX_DECADES, method.float_bits)
+    _check_peak("the background", problem.background, method.float_bits)
+    _check_peak("the efficiency", problem.efficiency, method.float_bits)
     if method.post_filter:
         checked_width(problem.system, method.post_filter)
     if method.initial is None:
@@ -135,7 +150,7 @@ def checked_method(method: Method, problem: Problem) -> Method:
     initial = checked_image(problem.system, initial)
     if not initial.any():
         raise dap.InputError("EM cannot leave an initial image of zeros: give a positive one")
-    _check_peak("the initial image", initial, method.precision)
+    _check_peak("the initial image", initial, method.float_bits)
     return replace(method, initial=initial)
 
 

@@ -19,7 +19,7 @@ from dapsim.algorithms.em.priors import stacking_of
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties.neighbors import shifts_on
 from dapsim.algorithms.problem import Problem
-from dapsim.algorithms.result import AGREEMENT, Result
+from dapsim.algorithms.result import AGREEMENT, Result, precision_name
 from dapsim.algorithms.solve import ROUNDING, Controls
 
 MARGIN = 2  # on the bound, for slow changes that quicker ones still hide
@@ -46,10 +46,13 @@ class Moving(Protocol):
 
 
 class StoppingRule:
-    """The plan of a run at one temperature, or none, for a solver with words of `bits`."""
+    """The plan of a run at one temperature, or none, for a solver of this `precision`."""
 
-    def __init__(self, problem: Problem, method: Method, bits: int, epsilon: float) -> None:
-        self._problem, self._method, self._bits, self._epsilon = problem, method, bits, epsilon
+    def __init__(
+        self, problem: Problem, method: Method, precision: int | str, epsilon: float
+    ) -> None:
+        self._problem, self._method = problem, method
+        self._precision, self._epsilon = precision, epsilon
         self._times: list[float] = []
         self._speeds: list[float] = []
         self.bound = math.inf
@@ -91,7 +94,7 @@ class StoppingRule:
         """A run that ended by this rule has converged only if it is known to be at the optimum."""
         if result.stop_reason != "converged":
             return result
-        method, bound = result.method, max(self.bound, AGREEMENT[self._bits])
+        method, bound = result.method, max(self.bound, AGREEMENT[self._precision])
         if method.schedule != "fast" and method.has_subsets:
             cause = (
                 "ordered subsets settle away from the optimum: use the fast schedule to reach it"
@@ -101,11 +104,12 @@ class StoppingRule:
         elif method.tolerance is not None and self.bound > method.distance:
             cause = "the objective is within its tolerance, but the image still moves: drop that"
         else:
-            remedy = "a higher precision" if self._bits < 64 else "a larger distance"
+            remedy = "a higher precision" if self._precision != 64 else "a larger distance"
             remedy += ", or a smaller weight" * (
                 self.bound > method.distance and bool(method.weight)
             )
-            cause = f"rounding to {self._bits} bits hides how far off the optimum is: use {remedy}"
+            words = precision_name(self._precision)
+            cause = f"rounding to {words} hides how far off the optimum is: use {remedy}"
         return replace(result, stop_reason="stalled", method=method.noted(cause))
 
 

@@ -30,9 +30,7 @@ class Snapshot(NamedTuple):
 def excess(counts: Counts, x: dap.Plane) -> tuple[dap.Plane, dap.Plane]:
     """A subset's part of the excess, and its mean counts."""
     mean = counts.mean(x)
-    with dap.section("E-step"):
-        ratio = counts.y / mean - 1
-    return counts.expect(x, ratio), mean
+    return counts.excess(x, mean), mean
 
 
 @dap.program
@@ -111,8 +109,9 @@ class VarianceReduced(Em):
     ) -> None:
         super().__init__(array, problem, method, prior)
         self._b = b = reduce(_add, (counts.b for counts in self.data.subsets))
-        # Each subset's own sensitivity leaves the memory.
-        self.data = replace(self.data, subsets=tuple(replace(k, b=b) for k in self.data.subsets))
+        # Each subset's own sensitivity leaves the memory, if it can.
+        subsets = (k if k.in_fixed_point else replace(k, b=b) for k in self.data.subsets)
+        self.data = replace(self.data, subsets=tuple(subsets))
         self._excess = [excess.bind(counts) for counts in self.data.subsets]
         self._advance = advance.bind(prior, b, self.data.floor)
         self._zero, self._likelihood = self._nothing = _zeros(self.x)

@@ -201,8 +201,10 @@ def _check(z: Floats, noise_floor: float, method: Method, weight_unit: float) ->
         )
     if z.size == 1:
         raise InputError("one pixel has no neighbours to be smoothed with: give a larger image")
-    if method.precision == 16:
-        raise InputError("16-bit floats cannot span a radar image's range: use 24 bits or more")
+    if method.precision in (16, "fixed"):
+        raise InputError(
+            "16-bit floats and fixed point cannot span a radar image's range: use 24 bits or more"
+        )
     if (method.weight or 0) > MAX_WEIGHT * weight_unit:
         raise InputError(
             f"a weight of {method.weight:g} leaves nothing of the data: try {weight_unit:.1g}, "

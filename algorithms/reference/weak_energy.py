@@ -76,7 +76,7 @@ class Weak:
 
     def _uniforms(self, draw: int, stream: int) -> Floats:
         """The array numbers its sites in the order in which it holds them."""
-        held, bits = self.stacking.held(self.shape), max(self.method.precision, 24)
+        held, bits = self.stacking.held(self.shape), max(self.method.float_bits, 24)
         pair = uniforms(held, self.method.seed, draw, stream, bits)
         return np.array([self.stacking.user_image(each) for each in pair])
 

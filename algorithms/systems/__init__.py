@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -21,9 +22,12 @@ from dapsim.algorithms.problem import (
     refuse_subset,
 )
 from dapsim.algorithms.sums import total
-from dapsim.algorithms.systems.projector import Projector, load_projector
+from dapsim.algorithms.systems.projector import load_projector
+from dapsim.algorithms.systems.scaling import Attenuated, Scaled
+from dapsim.algorithms.systems.scaling import LoadedSystem as LoadedSystem
 from dapsim.algorithms.systems.views import HeldViews
 from dapsim.algorithms.systems.volume_projector import VolumeProjector, load_volume_projectors
+from dapsim.algorithms.systems.words import LOSS, real_word, sum_word, table_word
 
 
 @dataclass(frozen=True)
@@ -64,16 +68,13 @@ class Filter:
                 for step in range(-reach, reach + 1)
             )
 
-        parts = [along(middle)]
+        parts, word = [along(middle)], sum_word(plane.dtype, kernel.size)
         for side in (-1, 1) if middle else ():
-            beyond = dap.variable(dap.zeros(plane.shape, plane.dtype))
+            beyond = dap.variable(dap.zeros(plane.shape, word))
             for k in dap.loop(middle):
                 beyond.set(shifted(beyond + along(middle + side * (middle - k)), sense * side, 0))
             parts.append(beyond)
-        return total(parts)
-
-
-LoadedSystem = Projector | VolumeProjector | Direct | Filter
+        return total(parts).astype(word)
 
 
 def load_system(
@@ -82,26 +83,59 @@ def load_system(
     """Put a system's tables on the array, for programs to call its `forward` and `back`.
 
     `views` picks a subset. Images and data are in the array's order: see `to_array_image` and
-    `to_array_order`.
+    `to_array_order`. They are floats even for a fixed-point `dtype`, into which they are scaled.
     """
-    if isinstance(system, ParallelBeam):
-        if system.geometry.slices:
-            return load_volume_projectors(array, system, dtype, [views])[0]
-        return load_projector(array, system, dtype, views)
-    refuse_subset(views)
-    if isinstance(system, Convolution):
-        kernels = (array.load(part, dtype, "blur kernel") for part in _factors(system.kernel))
-        return Filter(tuple(kernels), system.periodic)
-    return Direct()
+    return load_subsets(array, system, dtype, [views])[0]
 
 
 def load_subsets(
     array: dap.Array, system: System, dtype: dap.DType, subsets: Sequence[Views]
 ) -> Sequence[LoadedSystem]:
     """`load_system` for each subset of the views. Those of a volume share its attenuation map."""
-    if isinstance(system, ParallelBeam) and system.geometry.slices:
-        return load_volume_projectors(array, system, dtype, subsets)
-    return [load_system(array, system, dtype, views) for views in subsets]
+    if isinstance(system, ParallelBeam):
+        return _load_beams(array, system, dtype, subsets)
+    for views in subsets:
+        refuse_subset(views)
+    loaded = _load_filter(array, system, dtype) if isinstance(system, Convolution) else Direct()
+    return [loaded] * len(subsets)
+
+
+def _load_beams(
+    array: dap.Array, system: ParallelBeam, dtype: dap.DType, subsets: Sequence[Views]
+) -> Sequence[LoadedSystem]:
+    projectors: Sequence[LoadedSystem]
+    if system.geometry.slices:
+        projectors = load_volume_projectors(array, system, dtype, subsets)
+    else:
+        projectors = [load_projector(array, system, dtype, views) for views in subsets]
+    if system.attenuation is None or system.modality != "pet":
+        return [_in_floats(projector, dtype) for projector in projectors]
+    per_pixel = to_array_image(system, system.attenuation * (system.geometry.millimeters / 10))
+    mu = array.load(per_pixel, real_word(dtype), "attenuation map")
+    return [Attenuated(_in_floats(p, dtype), _bin_survival(p, dtype, mu)) for p in projectors]
+
+
+@dap.program
+@dap.section("attenuation")
+def _bin_survival(projector: LoadedSystem, dtype: dap.DType, mu: dap.Plane) -> dap.Plane:
+    """exp(-integral of the attenuation) along each bin's whole line, within its own slice."""
+    if isinstance(projector, VolumeProjector):
+        projector = projector.within_slices()
+    return dap.exp(-_in_floats(projector, dtype).forward(mu))
+
+
+def _load_filter(array: dap.Array, system: Convolution, dtype: dap.DType) -> LoadedSystem:
+    parts = _factors(system.kernel)
+    peaks = [float(part.max()) if dtype.is_fixed else 1 for part in parts]
+    kernels = (
+        array.load(part / peak, table_word(dtype, LOSS, below=2), "blur kernel")
+        for part, peak in zip(parts, peaks, strict=True)
+    )
+    return _in_floats(Filter(tuple(kernels), system.periodic), dtype, math.prod(peaks))
+
+
+def _in_floats(system: LoadedSystem, dtype: dap.DType, gain: float = 1) -> LoadedSystem:
+    return Scaled(system, dtype, gain) if dtype.is_fixed else system
 
 
 def _factors(kernel: Floats) -> list[Floats]:
@@ -164,6 +198,8 @@ def project(
     pixels = to_array_image(system, checked_image(system, image))
     # A power of two brings any scale within the word's range, and changes no digit.
     scale = np.ldexp(1.0, np.frexp(abs(pixels).max())[1] - 1)
+    if isinstance(dtype, dap.FixedType) and pixels.min() < 0:
+        dtype = dap.fixed(1, dtype.fraction_bits)
     loaded = load_system(array, system, dtype)
-    held = forward(loaded, array.load(pixels / scale, dtype, "image")).read()
+    held = forward(loaded, array.load(pixels / scale, real_word(dtype), "image")).read()
     return to_user_order(system, held.astype(np.float64) * scale)

@@ -18,6 +18,7 @@ from dapsim.algorithms.systems.diffusion import Diffusion, Knots, load_diffusion
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.shear import Shear, along, toward
 from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.words import sum_word
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,15 @@ class Blurring:
 
     def empty(self, views: int, dtype: dap.DType) -> Sums:
         shape = (self.plan.bands + 1, views, self.plan.sheared_length)
-        return (dap.variable(dap.zeros(shape, dtype)),)
+        return (dap.variable(dap.zeros(shape, sum_word(dtype, self.plan.band))),)
 
     @dap.section("knots")
     def collect(self, sums: Sums, view: dap.Plane, cells: dap.Plane) -> None:
         (knots,), band, bands, odd = sums, self.plan.band, self.plan.bands, self.row_bits[0]
         cells = toward(cells, -1, self.fraction[view])
         cells = cells.resize((bands * band, self.plan.sheared_length))
-        lower = cells * self.lower_weight
-        upper = cells - lower
+        lower = (cells * self.lower_weight).astype(cells.dtype)
+        upper = (cells - lower).astype(cells.dtype)
         # Even rows add up the upper parts and odd rows the lower, so one addition serves both.
         runs = dap.where(odd, lower, upper) + dap.where(odd, _below(lower, -1), _below(upper, 1))
         for stage in range(1, len(self.row_bits)):
@@ -63,7 +64,7 @@ class Blurring:
         for stage, bit in enumerate(self.row_bits):
             upper = dap.where(bit, _below(upper, -1 << stage), upper)
         lower = dap.where(self.last_band, knots[bands, view], _below(upper, band))
-        cells = upper + self.lower_weight * (lower - upper)
+        cells = (upper + self.lower_weight * (lower - upper)).astype(knots.dtype)
         return toward(cells.resize((self.plan.size, length)), 1, self.fraction[view])
 
     @dap.section("blur")
@@ -77,7 +78,7 @@ class Blurring:
     def back(self, lines: Planes) -> Planes:
         (blurred,), plan = lines, self.plan
         swept = self.diffusion.back(blurred, lambda _, cells: _narrowed(cells, plan))
-        (knots,) = self.empty(blurred.shape[0], blurred.dtype)
+        knots = dap.variable(dap.zeros(swept.shape, swept.dtype))
         for k in dap.loop(plan.bands + 1):
             knots[k] = self._from_farthest(swept, k)
         return (knots,)
@@ -99,8 +100,10 @@ def _narrowed(lines: dap.Plane, plan: Discretization) -> dap.Plane:
     return lines[:, plan.spare : plan.spare + plan.sheared_length]
 
 
-def load_blurring(array: dap.Array, held: HeldViews, blur: Blur, shear: Shear) -> Blurring:
-    plan, dtype = shear.plan, shear.fraction.dtype
+def load_blurring(
+    array: dap.Array, held: HeldViews, blur: Blur, shear: Shear, dtype: dap.DType
+) -> Blurring:
+    plan, digits = shear.plan, shear.plan.band.bit_length() - 1
     rows = np.arange(plan.bands * plan.band)[:, None]
     k = np.arange(plan.bands + 1)[:, None, None]
     below = plan.band * np.where(held.camera_below, k, plan.bands - k) - (plan.size - 1) / 2
@@ -111,8 +114,10 @@ def load_blurring(array: dap.Array, held: HeldViews, blur: Blur, shear: Shear) -
     return Blurring(
         plan,
         shear.fraction,
-        column(rows % plan.band / plan.band, dtype),
-        tuple(column(rows >> bit & 1, dap.boolean) for bit in range(plan.band.bit_length() - 1)),
+        column(
+            rows % plan.band / plan.band, dap.fixed(0, digits, False) if dtype.is_fixed else dtype
+        ),
+        tuple(column(rows >> bit & 1, dap.boolean) for bit in range(digits)),
         column(rows // plan.band == plan.bands - 1, dap.boolean),
         column(held.camera_below, dap.boolean),
         load_diffusion(array, Knots(held, blur, plan, below), dtype),

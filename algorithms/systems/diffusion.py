@@ -24,6 +24,7 @@ from dapsim.algorithms.systems.discretization import (
 from dapsim.algorithms.systems.rebin import rebin_variance
 from dapsim.algorithms.systems.shear import along
 from dapsim.algorithms.systems.views import ALL, HeldViews
+from dapsim.algorithms.systems.words import WEIGHT, sum_word, table_word
 
 Index = dap.Plane | int
 
@@ -42,7 +43,8 @@ class Diffusion:
     def forward(
         self, knot: Callable[[Index], dap.Plane], view: dap.Plane | slice = ALL
     ) -> dap.Plane:
-        plan, lines = self.plan, dap.variable(knot(0))
+        plan, farthest = self.plan, knot(0)
+        lines = dap.variable(farthest, sum_word(farthest.dtype, plan.bands + 1))
         for k in dap.loop(plan.bands):
             for step, rates in zip(plan.knot_steps, self.knot_rates, strict=True):
                 lines += _curvature(rates[k, view] * lines, step)
@@ -111,20 +113,22 @@ class Knots:
 
 
 def load_diffusion(array: dap.Array, knots: Knots, dtype: dap.DType) -> Diffusion:
-    plan = knots.plan
+    plan, word = knots.plan, table_word(dtype, WEIGHT, below=1 / 4)
     lines = (len(knots.held), plan.line_length)
     gains = dap.Lazy((plan.bands, *lines), cache(lambda: -np.diff(knots.diffused, axis=0)))
 
     def rates(steps: tuple[DiffusionStep, ...], variance: dap.Lazy) -> tuple[dap.Plane, ...]:
-        tables = (partial(_rate, steps[: k + 1], variance.make) for k in range(len(steps)))
-        return tuple(array.load(dap.Lazy(variance.shape, t), dtype, "blur rates") for t in tables)
+        tables = (partial(_rate, steps[: k + 1], variance.make, word) for k in range(len(steps)))
+        return tuple(array.load(dap.Lazy(variance.shape, t), word, "blur rates") for t in tables)
 
     nearest = dap.Lazy(lines, lambda: knots.diffused[-1])
     return Diffusion(plan, rates(plan.knot_steps, gains), rates(plan.last_steps, nearest))
 
 
-def _rate(steps: tuple[DiffusionStep, ...], variance: Callable[[], ArrayLike]) -> Floats:
+def _rate(
+    steps: tuple[DiffusionStep, ...], variance: Callable[[], ArrayLike], word: dap.DType
+) -> Floats:
     """The rate of the last of these steps, which adds what the earlier ones leave."""
     *earlier, last = steps
     left = np.asarray(variance()) - sum(step.capacity for step in earlier)
-    return np.asarray(left.clip(0, last.capacity) / (2 * last.stride**2))
+    return word.cast(left.clip(0, last.capacity) / (2 * last.stride**2))

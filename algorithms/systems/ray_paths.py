@@ -14,13 +14,12 @@ from dapsim.algorithms.systems.views import HeldViews
 class RayPaths:
     """Tables of [view, k], where k counts rows, bands or knots from the camera.
 
-    The last band may end past the volume, in rows that are not `real`.
+    The last band may end past the volume, in copies of its last row.
     """
 
     def __init__(self, held: HeldViews, plan: Discretization) -> None:
         self.held, self.plan, self.slices = held, plan, held.geometry.slices or 1
-        self.real = np.arange(plan.bands * plan.band) < plan.size
-        k = np.minimum(np.arange(self.real.size), plan.size - 1)
+        k = np.minimum(np.arange(plan.bands * plan.band), plan.size - 1)
         self.rows = np.where(held.camera_below, plan.size - 1 - k, k)
         self.lean = np.where(held.camera_below, -held.slope, held.slope)  # columns for each row
         slides = np.take_along_axis(held.slides[:, :, 0], self.rows, axis=1)

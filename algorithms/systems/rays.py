@@ -13,11 +13,28 @@ from typing import NamedTuple
 import numpy as np
 
 import dapsim as dap
+from dapsim.algorithms.problem import Floats
 from dapsim.algorithms.systems.diffusion import Index
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.ray_paths import RayPaths
 from dapsim.algorithms.systems.shear import widened
-from dapsim.algorithms.systems.slides import Slide, load_slide, load_whole_numbers
+from dapsim.algorithms.systems.slides import (
+    Slide,
+    entry,
+    load_slide,
+    load_table,
+    load_whole_numbers,
+)
+from dapsim.algorithms.systems.words import (
+    LOSS,
+    POSITION,
+    WEIGHT,
+    attenuated_word,
+    sum_word,
+    table_word,
+)
+
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Window(NamedTuple):
@@ -51,10 +68,9 @@ class Rays:
 
     plan: Discretization
     slices: int
+    dtype: dap.DType  # of a voxel
     rows: dap.Plane  # which plane of `both_ways(volume)`
-    weight: float  # of a whole voxel
-    own: dap.Plane  # the part of it that goes to its own ray
-    other: dap.Plane
+    other: dap.Plane  # the part of a voxel that goes to the other ray
     edges: dap.Plane  # the column that has no other ray
     to_other: Slide
     from_other: Slide
@@ -63,8 +79,13 @@ class Rays:
     from_window: Slide
     absorber: Absorber | None = None
 
-    def full(self, width: int, value: int) -> dap.Variable:
-        return dap.variable(dap.full((self.slices, width), value, self.own.dtype))
+    @property
+    def received(self) -> dap.DType:
+        """The word of what a voxel gets from one view of a back-projection."""
+        return attenuated_word(self.dtype) if self.absorber else self.dtype
+
+    def full(self, width: int, value: float, dtype: dap.DType) -> dap.Variable:
+        return dap.variable(dap.full((self.slices, width), value, dtype))
 
     def split(self, window: dap.Plane) -> Window:
         return Window(window[:, : self.plan.size], window[:, self.plan.size :])
@@ -77,62 +98,70 @@ class Beam:
         self._rays, self._view = rays, view
         self._columns = dap.coordinates((1, rays.plan.size))[1]
         if rays.absorber:
-            self._survival, self._scale = (
-                rays.full(rays.plan.size, 1),
-                rays.absorber.scales[view, 0],
-            )
+            word = rays.absorber.losses.dtype
+            self._all = float(word.cast(1))
+            self._survival = rays.full(rays.plan.size, self._all, word)
+            self._scale = entry(rays.absorber.scales, view, 0)
 
     def emit(self, volume: dap.Plane, k: Index) -> Window:
         """The photons of row k that leave the body."""
         rays, view = self._rays, self._view
-        voxels, (own, other) = volume[self._row(k)], self._weights(k)
-        photons = self._attenuated(own * voxels + other * rays.to_other(voxels, view, k), k)
+        voxels, other = self._inside(volume[self._row(k)], k), entry(rays.other, view, k)
+        leaving = other * voxels
+        photons = voxels - self._off_edge(leaving, k) + rays.to_other(leaving, view, k)
+        word = sum_word(rays.dtype, 2)
+        photons = self._attenuated(photons.astype(word), k, word)
         photons = rays.to_window(photons, view, k)
-        wrapped = self._columns < rays.places[view, k]
+        wrapped = self._columns < entry(rays.places, view, k)
         rest = widened(dap.where(wrapped, photons, 0), rays.plan.band)
         return Window(dap.where(wrapped, 0, photons), rest)
 
     def receive(self, volume: dap.Variable, k: Index, window: Window) -> None:
         """The transpose of `emit`, added to the volume."""
         rays, view = self._rays, self._view
-        row, (own, other) = self._row(k), self._weights(k)
-        wrapped = self._columns < rays.places[view, k]
+        row, wrapped = self._row(k), self._columns < entry(rays.places, view, k)
         cells = dap.where(wrapped, widened(window.rest, rays.plan.size), window.main)
-        cells = self._attenuated(rays.from_window(cells, view, k), k)
-        volume[row] = volume[row] + (own * cells + other * rays.from_other(cells, view, k))
+        cells = cells.astype(rays.dtype)
+        cells = self._attenuated(rays.from_window(cells, view, k), k, rays.received)
+        rise = self._off_edge(entry(rays.other, view, k), k) * (
+            rays.from_other(cells, view, k) - cells
+        )
+        volume[row] = volume[row] + self._inside((cells + rise).astype(cells.dtype), k)
 
-    def _attenuated(self, cells: dap.Plane, k: Index) -> dap.Plane:
+    def _attenuated(self, cells: dap.Plane, k: Index, word: dap.DType) -> dap.Plane:
         absorber, view = self._rays.absorber, self._view
         if absorber is None:
             return cells
-        boundary = dap.minimum(absorber.boundaries[view, k], absorber.losses.shape[0] - 1)
-        kept = 1 - self._scale * absorber.detours(absorber.losses[boundary], view, k)
-        self._survival.set(absorber.steps(self._survival, view, k, fill=1) * kept)
-        return cells * self._survival
+        boundary = dap.minimum(entry(absorber.boundaries, view, k), absorber.losses.shape[0] - 1)
+        loss = self._scale * absorber.detours(absorber.losses[boundary], view, k)
+        arriving = absorber.steps(self._survival, view, k, fill=self._all)
+        self._survival.set(arriving - arriving * loss)
+        return dap.multiply(cells, self._survival, word)
 
     def _row(self, k: Index) -> dap.Plane:
-        return dap.minimum(self._rays.rows[self._view, k], 2 * self._rays.plan.size - 1)
+        return dap.minimum(entry(self._rays.rows, self._view, k), 2 * self._rays.plan.size - 1)
 
-    def _weights(self, k: Index) -> tuple[dap.Plane, dap.Plane]:
-        rays, view = self._rays, self._view
-        at_edge = self._columns == rays.edges[view, k]
-        return dap.where(at_edge, rays.weight, rays.own[view, k]), rays.other[view, k]
+    def _inside(self, voxels: dap.Plane, k: Index) -> dap.Plane:
+        """The last band may end past the volume."""
+        plan = self._rays.plan
+        return dap.where(k < plan.size, voxels, 0) if plan.size % plan.band else voxels
+
+    def _off_edge(self, plane: dap.Plane, k: Index) -> dap.Plane:
+        return dap.where(self._columns == entry(self._rays.edges, self._view, k), 0, plane)
 
 
-def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType, weight: float) -> Rays:
+def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType) -> Rays:
     plan, slices, sides = paths.plan, paths.slices, paths.sides
-    whole, part, last = weight * paths.real, abs(paths.parts), plan.band - 1
-    edges = np.where(sides > 0, plan.size - 1, 0)
+    edges, last = np.where(sides > 0, plan.size - 1, 0), plan.band - 1
     return Rays(
         plan,
         slices,
+        dtype,
         load_whole_numbers(
             array, paths.rows + plan.size * paths.held.transposed, 2 * plan.size - 1
         ),
-        weight,
-        array.load(whole * (1 - part), dtype, "ray tables"),
-        array.load(whole * part, dtype, "ray tables"),
-        load_whole_numbers(array, np.where(paths.real, edges, plan.size), plan.size),
+        load_table(array, abs(paths.parts), table_word(dtype, POSITION, below=1 / 2)),
+        load_whole_numbers(array, edges, plan.size - 1),
         load_slide(array, slices, -sides, (-1, 1)),
         load_slide(array, slices, sides, (-1, 1)),
         load_whole_numbers(array, paths.places, last),
@@ -141,13 +170,24 @@ def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType, weight: float
     )
 
 
-def load_absorber(array: dap.Array, paths: RayPaths, losses: dap.Plane, typical: float) -> Absorber:
+def load_losses(array: dap.Array, losses: Floats, dtype: dap.DType) -> dap.Plane:
+    """Fixed point rounds each row differently, or a uniform body's errors would add up."""
+    word = table_word(dtype, LOSS)
+    if word.is_fixed:
+        dither = np.arange(len(losses))[:, None, None] * _GOLDEN % 1
+        losses = word.cast(losses + (dither - 0.5) * word.epsilon)
+    return array.load(losses, word, "attenuation map")
+
+
+def load_absorber(
+    array: dap.Array, paths: RayPaths, losses: dap.Plane, typical: float, dtype: dap.DType
+) -> Absorber:
     held, size = paths.held, paths.plan.size
     boundaries = paths.rows + held.camera_below + (size + 1) * held.transposed
     return Absorber(
         losses,
         load_whole_numbers(array, boundaries, 2 * size + 1),
-        array.load(paths.loss_scales(typical), losses.dtype, "ray tables"),
+        load_table(array, paths.loss_scales(typical), table_word(dtype, WEIGHT - 1)),
         load_slide(array, paths.slices, paths.steps, (-1, 1)),
         load_slide(array, paths.slices, -paths.detours, (-1, 1)),
     )

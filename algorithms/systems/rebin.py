@@ -23,6 +23,7 @@ from dapsim.algorithms.sums import total
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.shear import along, widened
 from dapsim.algorithms.systems.views import ALL, HeldViews
+from dapsim.algorithms.systems.words import WEIGHT, sum_word, table_word
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class Rebin:
     def gather(self, lines: Sequence[dap.Plane], view: dap.Plane | slice = ALL) -> dap.Plane:
         """Each bin's counts, at its anchor. The rows are all views, or the slices of one."""
         padded = (widened(line, self.closing.shape[1]) for line in lines)
-        return total(
+        counts = total(
             weight[view] * along(cells, step)
             for cells, weights in zip(padded, self.weights, strict=True)
             for step, weight in weights.items()
         )
+        return counts.astype(sum_word(lines[0].dtype, 2))  # a bin is under two cells wide
 
     @dap.section("rebin")
     def scatter(self, anchors: dap.Plane, view: dap.Plane | slice = ALL) -> tuple[dap.Plane, ...]:
@@ -58,7 +60,7 @@ class Rebin:
             total(along(weight[view] * anchors, -step) for step, weight in weights.items())
             for weights in self.weights
         )
-        return tuple(widened(cells, self.lines_shape[1]) for cells in padded)
+        return tuple(widened(cells.astype(anchors.dtype), self.lines_shape[1]) for cells in padded)
 
     @dap.section("rebin")
     def pack(self, anchors: dap.Plane) -> dap.Plane:
@@ -128,7 +130,7 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
     geometry = held.geometry
     shape = (len(held), max(plan.line_length + 3, geometry.bins))
     bins, columns = np.arange(geometry.bins), np.arange(shape[1])
-    edges = _Edges(held, plan, bins)
+    edges, word = _Edges(held, plan, bins), table_word(dtype, WEIGHT)
     # The routes reach as far as any view needs, so that all subsets have the same word types.
     ends = _Edges(HeldViews(geometry), plan, bins[[0, -1]]).anchor_offsets
     low, high = int(ends.min()), int(ends.max())
@@ -140,8 +142,8 @@ def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
         return spread[:, 1:-1]
 
     def weight(start: float) -> dap.Plane:
-        table = dap.Lazy(shape, lambda: at_anchors(edges.overlaps(start)))
-        return array.load(table, dtype, "rebin weights")
+        table = dap.Lazy(shape, lambda: word.cast(at_anchors(edges.overlaps(start))))
+        return array.load(table, word, "rebin weights")
 
     def weights(line_offset: float) -> dict[int, dap.Plane]:
         last = -math.ceil(line_offset)

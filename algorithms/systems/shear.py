@@ -9,6 +9,7 @@ import numpy as np
 import dapsim as dap
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.words import POSITION, table_word
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Shear:
 
     def forward(self, image: dap.Plane, view: dap.Plane) -> dap.Plane:
         """Slide by the whole cells."""
-        return image.resize((self.plan.size, self.plan.sheared_length)).move(self.outward[view])
+        return widened(image, self.plan.sheared_length).move(self.outward[view])
 
     def back(self, cells: dap.Plane, view: dap.Plane) -> dap.Plane:
         return cells.move(self.homeward[view]).resize((self.plan.size, self.plan.size))
@@ -40,7 +41,7 @@ def widened(cells: dap.Plane, width: int) -> dap.Plane:
 
 def toward(cells: dap.Plane, step: int, fraction: dap.Plane) -> dap.Plane:
     """Interpolate between each cell and a neighbour. The opposite step is the transpose."""
-    return cells + fraction * (along(cells, step) - cells)
+    return (cells + fraction * (along(cells, step) - cells)).astype(cells.dtype)
 
 
 def load_shear(array: dap.Array, held: HeldViews, plan: Discretization, dtype: dap.DType) -> Shear:
@@ -50,5 +51,10 @@ def load_shear(array: dap.Array, held: HeldViews, plan: Discretization, dtype: d
         table = dap.Lazy(shape, lambda: sign * (plan.margin + np.floor(held.slides)))
         return array.load(table, dap.route(*sorted((0, sign * longest))), "shear routes")
 
-    fraction = array.load(dap.Lazy(shape, lambda: held.slides % 1), dtype, "shear fractions")
-    return Shear(plan, routes(-1), routes(1), fraction)
+    return Shear(plan, routes(-1), routes(1), load_fractions(array, held, dtype))
+
+
+def load_fractions(array: dap.Array, held: HeldViews, dtype: dap.DType) -> dap.Plane:
+    word = table_word(dtype, POSITION)
+    table = dap.Lazy((len(held), held.geometry.size, 1), lambda: word.cast(held.slides % 1))
+    return array.load(table, word, "shear fractions")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.problem import Indices
+from dapsim.algorithms.problem import Floats, Indices
 from dapsim.algorithms.systems.diffusion import Index
 from dapsim.algorithms.systems.shear import widened
 
@@ -19,8 +19,8 @@ class Slide:
     routes: dap.Plane  # a stack, with one for each distance
     choices: dap.Plane
 
-    def __call__(self, plane: dap.Plane, view: dap.Plane, k: Index, fill: int = 0) -> dap.Plane:
-        route = self.routes[self.choices[view, k]]
+    def __call__(self, plane: dap.Plane, view: dap.Plane, k: Index, fill: float = 0) -> dap.Plane:
+        route = self.routes[entry(self.choices, view, k)]
         moved = plane.move(route)
         return dap.where(dap.full(plane.shape, True).move(route), moved, fill) if fill else moved
 
@@ -41,8 +41,17 @@ class Placement:
         return widened(self.homeward(plane, view, k), self.narrow)
 
 
+def entry(table: dap.Plane, view: dap.Plane, k: Index) -> dap.Plane:
+    return table[view][0, k]
+
+
+def load_table(array: dap.Array, values: Indices | Floats, word: dap.DType) -> dap.Plane:
+    """A stack with a row for each view, since choosing a plane of a stack costs nothing."""
+    return array.load(word.cast(values[:, None]), word, "ray tables")
+
+
 def load_whole_numbers(array: dap.Array, values: Indices, most: int) -> dap.Plane:
-    return array.load(values, f"uint{max(most, 1).bit_length()}", "ray tables")
+    return load_table(array, values, dap.dtype(f"uint{max(most, 1).bit_length()}"))
 
 
 def load_slide(

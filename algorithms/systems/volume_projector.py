@@ -9,10 +9,11 @@ import dapsim as dap
 from dapsim.algorithms.problem import ParallelBeam, Views
 from dapsim.algorithms.systems.discretization import discretize
 from dapsim.algorithms.systems.ray_paths import RayPaths, boundary_losses
-from dapsim.algorithms.systems.rays import load_absorber
+from dapsim.algorithms.systems.rays import load_absorber, load_losses
 from dapsim.algorithms.systems.rebin import Rebin, load_rebin
 from dapsim.algorithms.systems.sweep import BlurredSweep, Sweep, load_sweep
 from dapsim.algorithms.systems.views import HeldViews
+from dapsim.algorithms.systems.words import sum_word
 
 
 @dataclass(frozen=True)
@@ -22,25 +23,30 @@ class VolumeProjector:
     sweep: Sweep
     rebin: Rebin
     slices: int
-    bin_survival: dap.Plane | None = None  # PET
+
+    def within_slices(self) -> VolumeProjector:
+        """With no blur from slice to slice."""
+        if isinstance(self.sweep, BlurredSweep):
+            return replace(self, sweep=replace(self.sweep, kernels=()))
+        return self
 
     @dap.section("project")
     def forward(self, image: dap.Plane) -> dap.Plane:
         views, length = self.rebin.closing.shape
         volume = both_ways(image)
-        anchors = dap.variable(dap.zeros((views, self.slices, length), image.dtype))
+        word = sum_word(self.sweep.rays.dtype, 2 * image.shape[0])  # for a diagonal
+        anchors = dap.variable(dap.zeros((views, self.slices, length), word))
         for view in dap.loop(views):
             anchors[view] = self.rebin.gather([self.sweep.forward(volume, view)], view)
-        data = self.rebin.pack(anchors.swapaxes(0, 1)).swapaxes(0, 1)
-        return data if self.bin_survival is None else data * self.bin_survival
+        return self.rebin.pack(anchors.swapaxes(0, 1)).swapaxes(0, 1)
 
     @dap.section("back-project")
     def back(self, data: dap.Plane) -> dap.Plane:
         (views, bins), size = self.rebin.data_shape, self.sweep.rays.plan.size
         data = data.broadcast((views, self.slices, bins))
-        data = data if self.bin_survival is None else data * self.bin_survival
         anchors = self.rebin.unpack(data.swapaxes(0, 1)).swapaxes(0, 1)
-        volume = dap.variable(dap.zeros((2 * size, self.slices, size), data.dtype))
+        word = sum_word(self.sweep.rays.received, views)
+        volume = dap.variable(dap.zeros((2 * size, self.slices, size), word))
         for view in dap.loop(views):
             (line,) = self.rebin.scatter(anchors[view], view)
             self.sweep.back(line, view, volume)
@@ -52,15 +58,6 @@ class VolumeProjector:
 def both_ways(volume: dap.Plane) -> dap.Plane:
     """The rows of a volume, and then its columns, which the views from the sides sweep over."""
     return dap.concatenate([volume, volume.swapaxes(0, 2)])
-
-
-@dap.program
-@dap.section("attenuation")
-def bin_survival(projector: VolumeProjector, mu: dap.Plane) -> dap.Plane:
-    """exp(-integral of the attenuation) along each bin's whole line, within its own slice."""
-    if isinstance(projector.sweep, BlurredSweep):
-        projector = replace(projector, sweep=replace(projector.sweep, kernels=()))
-    return dap.exp(-projector.forward(mu))
 
 
 def load_volume_projectors(
@@ -78,15 +75,13 @@ def load_volume_projectors(
         )
         for each in paths
     ]
-    if mu is None:
+    if mu is None or system.modality == "pet":
         return projectors
-    per_pixel = mu.swapaxes(0, 1) * (geometry.millimeters / 10)
-    if system.modality == "pet":
-        held = array.load(per_pixel, dtype, "attenuation map")
-        return [replace(p, bin_survival=bin_survival(p, held)) for p in projectors]
-    losses, typical = boundary_losses(per_pixel)
-    held = array.load(losses, dtype, "attenuation map")
+    losses, typical = boundary_losses(mu.swapaxes(0, 1) * (geometry.millimeters / 10))
+    held = load_losses(array, losses, dtype)
     for k, (projector, each) in enumerate(zip(projectors, paths, strict=True)):
-        rays = replace(projector.sweep.rays, absorber=load_absorber(array, each, held, typical))
+        rays = replace(
+            projector.sweep.rays, absorber=load_absorber(array, each, held, typical, dtype)
+        )
         projectors[k] = replace(projector, sweep=replace(projector.sweep, rays=rays))
     return projectors

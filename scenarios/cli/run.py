@@ -37,7 +37,7 @@ class Changes:
     weight: Annotated[float | None, replace(WEIGHT, otherwise=None)] = None
     iterations: Annotated[int | None, replace(ITERATIONS, otherwise=None)] = None
     seed: Annotated[int | None, options.method("The noise's seed.", metavar="N")] = None
-    precision: Annotated[int | None, PRECISION] = None
+    precision: Annotated[int | str | None, PRECISION] = None
     machine: Annotated[
         str | None, options.machine("A preset, or a TOML file.", metavar="NAME|FILE")
     ] = None

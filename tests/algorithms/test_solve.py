@@ -122,7 +122,7 @@ def test_dispersion_is_the_variance_over_the_mean():
         ({"iterations": 0}, "whole number"),
         ({"iterations": 2.5}, "whole number"),
         ({"boundary": "cyclic"}, "free, periodic"),
-        ({"precision": 8}, "16, 24, 32 or 64"),
+        ({"precision": 8}, "16, 24, 32, 64 or fixed"),
         ({"subsets": 17}, "16 views"),
         ({"subsets": 2, "schedule": "per-color"}, "shared"),
         ({"initial": np.ones((3, 3))}, "3x3"),

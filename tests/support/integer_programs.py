@@ -45,10 +45,12 @@ class IntegerWriter(Writer):
         return self.any(self.pick.choice([self.word(), dap.float32])) * self.any(dap.boolean)
 
     def rounded(self):
-        word = self.word()
+        word = self.pick.choice([self.word(), dap.int32, dap.int64])
         a, b = (self.any(self.word()).astype(word) for _ in range(2))
         places = self.pick.randrange(min(word.bits, 9))
-        total = a + self.pick.choice([b, self.small(word), min(1 << places >> 1, word.max)])
+        a = self.pick.choice([a, a * b, a * self.small(word)])
+        half = min(1 << places >> 1, word.max)
+        total = self.pick.choice([a, a + b, a + self.small(word), a + half, a + half])
         return (total >> places).astype(self.pick.choice([word, self.word()]))
 
     def scalar(self):

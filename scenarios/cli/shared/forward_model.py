@@ -14,6 +14,7 @@ from dapsim.algorithms import systems
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.problem import Floats, System, checked_image
 from dapsim.algorithms.solve import relative_error
+from dapsim.algorithms.systems.words import system_dtype
 from dapsim.scenarios import files
 from dapsim.scenarios.cli.shared import terminal
 from dapsim.scenarios.cli.shared.inputs import Scan
@@ -57,9 +58,9 @@ def _parts(scan: Scan, images: NDArray[Any]) -> list[tuple[System, Floats]]:
 
 
 def project(
-    scan: Scan, images: NDArray[Any], precision: int, hardware: MachineOptions, quiet: bool
+    scan: Scan, images: NDArray[Any], precision: int | str, hardware: MachineOptions, quiet: bool
 ) -> Projected:
-    dtype = dap.dtype(f"float{Method(precision=precision).precision}")
+    precision = Method(precision=precision).precision
     array = hardware.array()
     on_array: list[Floats] = []
     in_reference: list[Floats] = []
@@ -68,6 +69,7 @@ def project(
         for system, image in parts:
             shape = len(scan.volume.counts), -1, system.data_shape[-1]
             if hardware.check or hardware.solver == "array":
+                dtype = system_dtype(system, precision)
                 on_array.append(systems.project(system, image, array, dtype).reshape(shape))
             if hardware.check or hardware.solver == "reference":
                 from dapsim.algorithms.reference.systems import operator

@@ -188,7 +188,9 @@ def _option(hint: Any) -> Any:
     kind, *notes = get_args(hint)
     if not isinstance(setting := notes[0], Setting):
         return hint
-    shown = {"metavar": setting.metavar, "show_default": setting.otherwise or True}
+    shown: dict[str, Any] = {"metavar": setting.metavar, "show_default": setting.otherwise or True}
+    if {int, str} <= {*get_args(kind)}:  # typer takes no such union
+        kind, shown = str | None, shown | {"parser": setting.chosen}
     return Annotated[kind, _panel(setting.topic)(setting.help, **shown)]
 
 

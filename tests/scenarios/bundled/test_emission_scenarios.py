@@ -22,10 +22,13 @@ def test_the_papers_two_penalties_agree_and_beat_ml_em():
 
 def test_longer_words_buy_accuracy_with_cycles():
     outcome = load_scenario("precision", size=16, views=16, bins=24, iterations=10).run()
-    assert [row["bits"] for row in outcome.rows] == [16, 24, 32, 64]
-    assert np.all(np.diff([row["rounding_error"] for row in outcome.rows]) < 0)
-    assert np.all(np.diff([row["cycles_per_iteration"] for row in outcome.rows]) > 0)
-    assert len(outcome.figures["precision"]().axes[0].lines) == 4
+    assert [row["bits"] for row in outcome.rows] == [16, 24, 32, 64, "fixed"]
+    *floats, fixed = outcome.rows
+    for column in ("rounding_error", "with_hot_spot", "speed_up"):
+        assert np.all(np.diff([row[column] for row in floats]) < 0)
+    assert fixed["speed_up"] > floats[0]["speed_up"] > floats[2]["speed_up"] == 1
+    assert 0 < fixed["with_hot_spot"] < 0.005
+    assert len(outcome.figures["precision"]().axes[0].lines) == 5
 
 
 def test_the_nema_scans_ray_sums_follow_the_physics():
