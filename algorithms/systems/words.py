@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 import dapsim as dap
-from dapsim.algorithms.problem import ParallelBeam, System
+from dapsim.algorithms.problem import Identity, ParallelBeam, System
 
 # The fraction bits of each kind of table. They grow with an operand of over LONGEST bits.
 POSITION = 6  # where a row falls between two cells, whose error differs from row to row
@@ -26,6 +26,8 @@ def system_dtype(system: System, precision: int | str) -> dap.DType:
     """
     if precision != "fixed":
         return dap.dtype(f"float{precision}")
+    if isinstance(system, Identity):  # which has nothing to compute
+        return dap.float24
     if not isinstance(system, ParallelBeam) or (system.blur and not system.geometry.slices):
         return dap.fixed(0, LONGEST, signed=False)
     plain = system.attenuation is None and not system.blur
