@@ -121,7 +121,8 @@ class FixedType(DType):
     point: int
 
     def __post_init__(self) -> None:
-        if not self.is_fixed or not (0 < self.bits <= FIXED_BITS and 0 <= self.point <= FIXED_BITS):
+        lengths = range(FIXED_BITS + 1)
+        if not self.is_fixed or self.bits not in lengths[1:] or self.point not in lengths:
             raise _no_such_word(str(self))
 
     def __str__(self) -> str:

@@ -77,7 +77,8 @@ OPERATIONS = ELEMENTWISE | {
     "move": Signature(
         WORD,
         "(a, route): out[i] = a[i + route[i]] along the route's axis; 0 past a planar edge. "
-        "The route has a's rows and columns, or length 1 along its axis, and broadcasts in depth",
+        "The route is a scalar, or has a's rows and columns, or length 1 along its axis. "
+        "It broadcasts in depth",
     ),
     "resize": Signature(WORD, "a, cut or padded with zeros at the far end of each axis"),
     "stride": Signature(

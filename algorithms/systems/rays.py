@@ -162,11 +162,11 @@ def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType) -> Rays:
         ),
         load_table(array, abs(paths.parts), table_word(dtype, POSITION, below=1 / 2)),
         load_whole_numbers(array, edges, plan.size - 1),
-        load_slide(array, slices, -sides, (-1, 1)),
-        load_slide(array, slices, sides, (-1, 1)),
+        load_slide(array, -sides, (-1, 1)),
+        load_slide(array, sides, (-1, 1)),
         load_whole_numbers(array, paths.places, last),
-        load_slide(array, slices, -paths.places, (-last, 0), cyclic=True),
-        load_slide(array, slices, paths.places, (0, last), cyclic=True),
+        load_slide(array, -paths.places, (-last, 0), cyclic=True),
+        load_slide(array, paths.places, (0, last), cyclic=True),
     )
 
 
@@ -188,6 +188,6 @@ def load_absorber(
         losses,
         load_whole_numbers(array, boundaries, 2 * size + 1),
         load_table(array, paths.loss_scales(typical), table_word(dtype, WEIGHT - 1)),
-        load_slide(array, paths.slices, paths.steps, (-1, 1)),
-        load_slide(array, paths.slices, -paths.detours, (-1, 1)),
+        load_slide(array, paths.steps, (-1, 1)),
+        load_slide(array, -paths.detours, (-1, 1)),
     )

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 import dapsim as dap
 from dapsim.algorithms.problem import Floats, Indices
 from dapsim.algorithms.systems.diffusion import Index
@@ -16,11 +14,10 @@ from dapsim.algorithms.systems.shear import widened
 class Slide:
     """`out[:, i] = plane[:, i + distance]`. A short range needs only a few stages."""
 
-    routes: dap.Plane  # a stack, with one for each distance
-    choices: dap.Plane
+    routes: dap.Plane  # [view, k, 1]
 
     def __call__(self, plane: dap.Plane, view: dap.Plane, k: Index, fill: float = 0) -> dap.Plane:
-        route = self.routes[entry(self.choices, view, k)]
+        route = self.routes[view][k, 0]
         moved = plane.move(route)
         return dap.where(dap.full(plane.shape, True).move(route), moved, fill) if fill else moved
 
@@ -55,19 +52,15 @@ def load_whole_numbers(array: dap.Array, values: Indices, most: int) -> dap.Plan
 
 
 def load_slide(
-    array: dap.Array, rows: int, distances: Indices, span: tuple[int, int], cyclic: bool = False
+    array: dap.Array, distances: Indices, span: tuple[int, int], cyclic: bool = False
 ) -> Slide:
     """`span` bounds the distances of every subset of the views, which gives all the same shapes."""
-    low, high = span
-    choices = load_whole_numbers(array, distances - low, high - low)
-    every = np.minimum(low + np.arange(2**choices.dtype.bits), high)  # that such a word can name
-    routes = np.broadcast_to(every[:, None, None], (every.size, rows, 1))
-    return Slide(array.load(routes, dap.route(low, high, cyclic=cyclic), "ray routes"), choices)
+    return Slide(array.load(distances[..., None], dap.route(*span, cyclic=cyclic), "ray routes"))
 
 
 def load_placement(
-    array: dap.Array, rows: int, columns: Indices, last: int, narrow: int, wide: int
+    array: dap.Array, columns: Indices, last: int, narrow: int, wide: int
 ) -> Placement:
     """At columns from 0 to `last`. What overhangs the wider plane is lost."""
-    outward = load_slide(array, rows, -columns, (-last, 0))
-    return Placement(outward, load_slide(array, rows, columns, (0, last)), narrow, wide)
+    outward = load_slide(array, -columns, (-last, 0))
+    return Placement(outward, load_slide(array, columns, (0, last)), narrow, wide)

@@ -137,7 +137,7 @@ def _add(variables: Window, window: Window) -> None:
 
 def load_sweep(array: dap.Array, paths: RayPaths, blur: Blur | None, dtype: dap.DType) -> Sweep:
     held, plan = paths.held, paths.plan
-    place = partial(load_placement, array, paths.slices)
+    place = partial(load_placement, array)
     last_cell, band_width = plan.line_length - plan.size, plan.size + plan.band
     if blur is None:
         on_line = place(paths.band_cells, last_cell, band_width, plan.line_length)

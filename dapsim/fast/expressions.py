@@ -73,6 +73,8 @@ class Expressions:
         self.edges: dict[Span, None] = {}  # the guards that are the same in every row
         self._fetched: set[tuple[Value, str]] = set()
         self._inside = False
+        self._cols = kernel.extent.cols
+        self._narrow: set[Span] = set()  # guards that would leave little of an interior
 
     def ignore_edges(self) -> None:
         """From now on, write terms for steps that lie wholly within `interior()`."""
@@ -290,6 +292,7 @@ class Expressions:
         far = self._let(f"wrap({near} + {size} + {size}, {size} + {size}) - {size}")
         runs = [self._within(self._offset(old, each), length) for each in (near, far)]
         if self._inside and self._is_edge(runs[0].guard):
+            self.edges[runs[0].guard] = None
             return self._guarded(value, _with(position, axis, runs[0]))
         before, after = (self.term(value, _with(position, axis, run)) for run in runs)
         name = self._let(f"where_({before.name}, {after.name}, {self._between(runs[0].guard)})")
@@ -367,6 +370,8 @@ class Expressions:
             if old.guard:
                 low = self._pick("greater", low, old.guard[0])
                 high = self._pick("lesser", high, old.guard[1])
+            if 2 * length <= self._cols or old.guard in self._narrow:
+                self._narrow.add((low, high))
             return old._replace(guard=(low, high))
         if old.kind == "same":
             inside = self._let(f"between({self._source.type(boolean, False)}, {old.at}, 0, {size})")
@@ -386,7 +391,7 @@ class Expressions:
         return self._between(guard)
 
     def _is_edge(self, span: Span) -> bool:
-        return max(map(self._source.level, span)) < Level.ROW
+        return max(map(self._source.level, span)) < Level.ROW and span not in self._narrow
 
     def _mask(self, position: Position) -> str | None:
         return reduce(self._and, map(self._guard, position))

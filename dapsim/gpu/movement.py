@@ -33,6 +33,7 @@ def rotate(a: Array, distance: Array, axis: int) -> Array:
 
 
 def move(a: Array, offsets: Array, route: RouteType) -> Array:
+    offsets = jnp.atleast_2d(offsets)
     if route.axis == 0:
         return _move_along_rows(a.mT, offsets.mT, route).mT
     return _move_along_rows(a, offsets, route)

@@ -111,8 +111,8 @@ def move(x: Plane, route: Plane) -> Plane:
     whole = x.type.extent
     per_line = rules.with_length(whole, route.dtype.axis, 1)
     fits = route.ndim == 2 or (route.ndim == x.ndim and route.type.depth in (1, x.type.depth))
-    if not x.shape or not fits or route.type.extent not in (whole, per_line):
-        raise misuse(f"this route needs shape {per_line} or {whole}, not {route.shape}")
+    if not x.shape or (route.shape and not (fits and route.type.extent in (whole, per_line))):
+        raise misuse(f"this route needs shape (), {per_line} or {whole}, not {route.shape}")
     return emit("move", [x, route], x.type)
 
 

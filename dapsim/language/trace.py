@@ -15,7 +15,7 @@ from dapsim.errors import ProgramError
 from dapsim.ir import OPERATIONS, Block, Op, Place, Type, Value
 from dapsim.machine import Edge
 
-_INTERNAL = ("dapsim", "dapsim.language", "dapsim.library")
+_INTERNAL = {"dapsim", *(f"dapsim.{x}" for x in ("language", "library", "fast", "bits", "gpu"))}
 
 
 def is_internal(frame: FrameType) -> bool:

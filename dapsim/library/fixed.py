@@ -158,7 +158,8 @@ def _moved(count: Plane, places: int) -> Plane:
     """count * 2**places, to the nearest integer. A half goes up."""
     if places >= 0:
         return _exact("mul", count, 1 << places) if places else count
-    return _exact("add", count, 1 << -places - 1) >> -places
+    raised = _exact("add", count, 1 << -places - 1)
+    return raised.astype(_holding([*raised.bounds, 1 << -places])) >> -places
 
 
 def _exact(name: str, *counts: Plane | int) -> Plane:

@@ -70,7 +70,7 @@ class Case:
         return made, variables
 
     def route(self, rng, array):
-        """A table with one offset for each line, or for each element."""
+        """One offset for all, or a table with one for each line or for each element."""
         axis, cyclic, style = (int(rng.integers(n)) for n in (2, 2, 3))
         length, lines = self.shape[axis], self.shape[1 - axis]
         if style == 0 or length == 1:
@@ -81,6 +81,8 @@ class Case:
             cyclic = cyclic and style == 1
         low, high = int(offsets.min()), int(offsets.max())
         route = dap.route(low, high, axis=axis, cyclic=bool(cyclic), spreading=style == 1)
+        if style == 0 and rng.random() < 0.5:
+            return array.load(offsets[0, 0], route)
         return array.load(offsets if axis else offsets.T, route)
 
     def run(self, engine):

@@ -221,3 +221,18 @@ def test_the_cache_is_never_trusted_blindly(tmp_path, monkeypatch):
     monkeypatch.setenv("DAPSIM_CACHE", str(whole / "no folder can be made here"))
     cache.write("e", b"code")
     assert cache.read("e") is None
+
+
+@pytest.mark.parametrize("offset", [-21, 0, 5])
+def test_a_narrow_plane_that_is_widened_and_turned_round_a_wide_one(offset):
+    """The interior of a row needs no masks, but for those of the narrow plane."""
+
+    def turned(wide, narrow, route):
+        return narrow.resize(wide.shape).move(route) + wide.east
+
+    wide, narrow = np.random.default_rng(0).random((2, 3, 150), np.float32)
+    array, padded = dap.Array(), np.where(np.arange(150) < 40, narrow, 0)
+    route = array.load(offset, dap.route(-30, 30, cyclic=True))
+    found = dap.program(turned)(array.load(wide), array.load(narrow[:, :40]), route)
+    east = np.pad(wide[:, 1:], [(0, 0), (0, 1)])
+    np.testing.assert_array_equal(found.read(), np.roll(padded, -offset, 1) + east)

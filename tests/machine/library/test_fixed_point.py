@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from engines import assert_same, refusal, results
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracle import oracle_array
 
@@ -44,8 +44,8 @@ def wrapped(values, word):
     return exactly(lambda x: (x - least) % span + least, values)
 
 
-def run(function, *loaded, engine="oracle"):
-    array = oracle_array() if engine == "oracle" else dap.Array(engine=engine)
+def run(function, *loaded, engine="oracle", machine="dap510"):
+    array = oracle_array() if engine == "oracle" else dap.Array(machine, engine=engine)
     found = dap.program(function)(*(array.load(*each) for each in loaded))
     assert array.executed_cycles in (None, array.ledger.cycles)
     return [x.peek() for x in found]
@@ -67,9 +67,9 @@ def arithmetic(a, b):
     return [a * b, a // b, a % b, dap.minimum(a, b), dap.where(a > b, a, b), *exact]
 
 
-def check_arithmetic(first, second, engine):
+def check_arithmetic(first, second, **where):
     a, b = samples(first, 0)[:, None], samples(second, 1)[None]
-    found = run(arithmetic, (a, first), (b, second), engine=engine)
+    found = run(arithmetic, (a, first), (b, second), **where)
     finer = max(first, second, key=lambda word: word.fraction_bits)
     expected = [
         nearest(exactly(operator.mul, a, b), finer),
@@ -83,15 +83,15 @@ def check_arithmetic(first, second, engine):
         assert (values == wanted).all()
 
 
-@given(words, words)
+@given(words, words, st.sampled_from([{}, {"alu_bits": 4}, {"shift_register": 32}]))
 @settings(max_examples=25)
-def test_results_are_exact_but_for_one_rounding_and_never_wrap(first, second):
-    check_arithmetic(first, second, "bits")
+def test_results_are_exact_but_for_one_rounding_and_never_wrap(first, second, pe):
+    check_arithmetic(first, second, engine="bits", machine=dap.Machine("test", **pe))
 
 
 @pytest.mark.parametrize("engine", ["fast", "gpu"])
 def test_the_other_engines_give_the_same_bits(engine):
-    check_arithmetic(dap.fixed(3, 14), dap.fixed(1, 9, signed=False), engine)
+    check_arithmetic(dap.fixed(3, 14), dap.fixed(1, 9, signed=False), engine=engine)
 
 
 @given(words, words)
@@ -124,6 +124,7 @@ def test_a_float_rounds_to_nearest_and_saturates(real):
 
 
 @given(words, st.floats(-300, 300, allow_subnormal=False))
+@example(dap.fixed(1, 3, signed=False), 0.004)  # every product rounds to 0
 @settings(max_examples=60)
 def test_a_python_number_keeps_its_digits(word, number):
     x, number = samples(word, 3)[None], round(number, 6) or 1
@@ -276,7 +277,7 @@ def test_misuse_is_refused(function, words):
 
 @pytest.mark.parametrize("value", [8, -8.01, np.nan, np.inf])
 def test_a_value_that_does_not_fit_is_not_loaded(value):
-    with pytest.raises(dap.ProgramError, match=r"fixed4\.8 cannot hold"):
+    with pytest.raises(dap.ProgramError, match=r"test_fixed_point\.py:\d+: fixed4\.8 cannot hold"):
         dap.Array().load([0, value], Q)
 
 
