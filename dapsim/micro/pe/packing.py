@@ -56,14 +56,13 @@ def _with_code(routine: Routine, code: Sequence[Instruction | Call]) -> Routine:
 
 
 def _straight(code: Code, bits: int) -> Iterator[Instruction]:
-    start = 0
+    start, kinds = 0, [*map(_kind, code)]
     while start < len(code):
         best, used = code[start : start + 1], 1
         for size in range(1, _LONGEST_BODY + 1):
-            rounds = [code[start : start + size]]
-            while len(rounds) < bits:
-                at = start + size * len(rounds)
-                if not _alike(rounds[0], code[at : at + size]):
+            rounds, first = [code[start : start + size]], kinds[start : start + size]
+            for at in range(start + size, start + size * bits, size):
+                if kinds[at : at + size] != first:
                     break
                 rounds.append(code[at : at + size])
             while (len(rounds) - 1) * size > used - len(best):
@@ -112,12 +111,6 @@ def _kind(item: Instruction) -> object:
     """What the slices of one instruction share. A constant may differ from slice to slice."""
     action = Action.ADD_ZERO if item.action is Action.ADD_ONE else item.action
     return action, item.x.source, item.x.at.base, item.to.base, item.axis, item.numbers
-
-
-def _alike(first: Code, second: Code) -> bool:
-    return len(first) == len(second) and all(
-        _kind(one) == _kind(other) for one, other in zip(first, second, strict=True)
-    )
 
 
 def _together(rounds: Sequence[Code]) -> Code | None:
