@@ -15,6 +15,7 @@ settings.register_profile(
 settings.load_profile("dapsim")
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # set it to cuda to test the GPU engine on a card
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads of one worker slow the others
 
 
 def pytest_runtest_setup(item):
