@@ -37,9 +37,9 @@ from .language.functions import minimum as minimum
 from .language.functions import sqrt as sqrt
 from .language.functions import stack as stack
 from .language.functions import zeros as zeros
+from .language.operands import where as where
 from .language.plane import Operand as Operand
 from .language.plane import Plane as Plane
-from .language.plane import where as where
 from .language.program import Program as Program
 from .language.program import program as program
 from .language.variable import Variable as Variable

@@ -13,7 +13,7 @@ import dapsim as dap
 from dapsim.dtypes import DType
 from dapsim.errors import InputError
 from dapsim.ir import ELEMENTWISE
-from dapsim.language.plane import elementwise
+from dapsim.language.operands import elementwise
 from dapsim.machine import Machine, OwnRoutine
 from dapsim.micro.assembler import Assembler
 from dapsim.micro.isa import A, Action, Address, Bit, C, Instruction, Q, Source, operand, stored

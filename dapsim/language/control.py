@@ -11,17 +11,10 @@ from typing import Any
 from dapsim.dtypes import int32, int64
 from dapsim.errors import ProgramError
 from dapsim.ir import Block, Op, Type, Value
-from dapsim.language import bytecode
-from dapsim.language.plane import (
-    Operand,
-    Plane,
-    as_mask,
-    as_plane,
-    common_dtype,
-    elementwise,
-    switched,
-)
-from dapsim.language.rebinding import Watch, lasting, repeated, user_frames
+from dapsim.language.operands import as_mask, as_plane, common_dtype, elementwise, switched
+from dapsim.language.plane import Operand, Plane
+from dapsim.language.state import bytecode
+from dapsim.language.state.rebinding import Watch, lasting, repeated, user_frames
 from dapsim.language.trace import Scope, current, is_internal, misuse
 from dapsim.language.variable import Cell
 

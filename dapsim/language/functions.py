@@ -9,7 +9,8 @@ import numpy as np
 from dapsim import dtypes
 from dapsim.dtypes import DTypeSpec, int32
 from dapsim.ir import COL, DEPTH, ROW, Type
-from dapsim.language.plane import Operand, Plane, as_plane, common_dtype, elementwise, emit, where
+from dapsim.language.operands import as_plane, common_dtype, elementwise, where
+from dapsim.language.plane import Operand, Plane, emit
 from dapsim.language.rules import Long, axis_of, checked_shape, common_shape
 from dapsim.language.shapes import positions
 from dapsim.language.trace import current, misuse

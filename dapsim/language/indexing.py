@@ -11,7 +11,8 @@ import numpy as np
 from dapsim.dtypes import int32
 from dapsim.ir import COL, DEPTH, ROW, Type, Value
 from dapsim.language import rules, shapes
-from dapsim.language.plane import Plane, constant, emit, routine, where
+from dapsim.language.operands import constant, where
+from dapsim.language.plane import Plane, emit, routine
 from dapsim.language.trace import Refusing, current, misuse
 
 

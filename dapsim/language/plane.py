@@ -5,26 +5,23 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import reduce
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dapsim import dtypes
-from dapsim.dtypes import DType, DTypeSpec, FixedType, boolean, int8, int32
+from dapsim.dtypes import DType, DTypeSpec, boolean
 from dapsim.ir import COL, DEPTH, ROW, Shortcut, Type, Value
 from dapsim.language import rules
-from dapsim.language.trace import Refusing, Scope, active, current, misuse, user_line, why_stale
+from dapsim.language.trace import active, current, misuse, user_line, why_stale
 from dapsim.machine import Edge
 
 Edges = Edge | tuple[Edge, ...]  # for rows and columns, or for depth, rows and columns
 Axes = int | tuple[int, ...] | None
 
 _REARRANGING = ("shift", "stride", "transpose", "reshape")
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _POWERS_OF_TWO = {2.0**power for power in range(-14, 15)}  # those that every float type holds
 
 
@@ -51,15 +48,19 @@ _OPERATORS = {
 # alone, and a number from ints and loop counters: both widen so as not to wrap.
 Role = Literal["weak", "count", "number"] | None
 
-_ROUTINES: dict[str, Callable[..., Plane]] = {}
+ROUTINES: dict[str, Callable[..., Plane]] = {}
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def routine(function: F) -> F:
     """Let a method of `Plane` call a function of the library, which is written with planes."""
-    _ROUTINES[function.__name__] = function
+    ROUTINES[function.__name__] = function
     return function
+
+
+def _elementwise(name: str, *operands: Operand) -> Plane:
+    return ROUTINES["elementwise"](name, *operands)
 
 
 def _binary(name: str, swap: bool = False) -> Callable[[Plane, Operand], Plane]:
@@ -67,13 +68,13 @@ def _binary(name: str, swap: bool = False) -> Callable[[Plane, Operand], Plane]:
         if getattr(type(b), "__array_ufunc__", True) is None:  # as in NumPy, b takes over
             return cast(Plane, NotImplemented)
         operands = (b, a) if swap else (a, b)
-        return _ROUTINES[name](*operands) if name in _ROUTINES else elementwise(name, *operands)
+        return ROUTINES[name](*operands) if name in ROUTINES else _elementwise(name, *operands)
 
     return apply
 
 
 def _unary(name: str) -> Callable[[Plane], Plane]:
-    return lambda a: elementwise(name, a)
+    return lambda a: _elementwise(name, a)
 
 
 def _rebinding(operation: Callable[[Any, Any], Plane]) -> Callable[[Plane, Any], Plane]:
@@ -166,7 +167,7 @@ class Plane:
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **options: Any) -> Any:
         name = _OPERATORS.get(function.__name__)
         if name and method == "__call__" and not options:  # as in `numpy_scalar * plane`
-            common_dtype(args)
+            ROUTINES["check_operands"](args)
             numbers = (arg.item() if isinstance(arg, np.generic) else arg for arg in args)
             return getattr(operator, name)(*numbers)
         return self.__array_function__(function, (), args, options)
@@ -226,10 +227,10 @@ class Plane:
         return self.copy()
 
     def __eq__(self, other: Operand) -> Plane:  # type: ignore[override]
-        return elementwise("eq", self, other)
+        return _elementwise("eq", self, other)
 
     def __ne__(self, other: Operand) -> Plane:  # type: ignore[override]
-        return elementwise("ne", self, other)
+        return _elementwise("ne", self, other)
 
     def __truediv__(self, other: Operand) -> Plane:
         if isinstance(other, int | float) and other in _POWERS_OF_TWO:
@@ -274,7 +275,7 @@ class Plane:
         if target == self.dtype:
             return Plane(self.ir(), self.bounds, type=self.type)
         if target.is_fixed or self.dtype.is_fixed:
-            return _ROUTINES["fixed_astype"](self, target)
+            return ROUTINES["fixed_astype"](self, target)
         return emit("convert", [self], Type(target, self.shape))
 
     def view(self, dtype: DTypeSpec) -> Plane:
@@ -380,35 +381,35 @@ class Plane:
         return self.astype(boolean).min(axis, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Plane:
-        return _ROUTINES["mean"](self, axis, keepdims=keepdims)
+        return ROUTINES["mean"](self, axis, keepdims=keepdims)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Plane:
-        return _ROUTINES["argmax"](self, axis, keepdims=keepdims)
+        return ROUTINES["argmax"](self, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Plane:
-        return _ROUTINES["argmin"](self, axis, keepdims=keepdims)
+        return ROUTINES["argmin"](self, axis, keepdims=keepdims)
 
     def cumsum(self, axis: int | None = None, *, reverse: bool = False) -> Plane:
-        return _ROUTINES["cumsum"](self, axis, reverse=reverse)
+        return ROUTINES["cumsum"](self, axis, reverse=reverse)
 
     def round(self, decimals: int = 0) -> Plane:
-        return _ROUTINES["round"](self, decimals)
+        return ROUTINES["round"](self, decimals)
 
     __round__ = round
 
     def __matmul__(self, other: Plane) -> Plane:
-        return _ROUTINES["matmul"](self, other)
+        return ROUTINES["matmul"](self, other)
 
     def __getitem__(self, key: Any) -> Plane:
         """As in NumPy, with ints, integer scalars, slices, None and `...`, or one mask."""
-        return _ROUTINES["select"](self, key) if is_mask(key) else self._call("part", key)
+        return ROUTINES["select"](self, key) if is_mask(key) else self._call("part", key)
 
     def _call(self, name: str, *args: Any) -> Plane:
         """A method's work is done in a module of its subject, which builds on this one."""
         self.ir()
-        if len(self.shape) == 1 and (name := f"vector_{name}") not in _ROUTINES:
+        if len(self.shape) == 1 and (name := f"vector_{name}") not in ROUTINES:
             raise misuse("a long vector has no rows or columns to do this along: use .reshape()")
-        return _ROUTINES[name](self, *args)
+        return ROUTINES[name](self, *args)
 
 
 Operand = Plane | float
@@ -416,19 +417,6 @@ Operand = Plane | float
 
 def is_mask(key: Any) -> TypeGuard[Plane]:
     return isinstance(key, Plane) and key.dtype == boolean
-
-
-@contextmanager
-def switched(condition: Operand) -> Iterator[Scope]:
-    """Switch off the PEs where `condition` fails, besides those that are off already."""
-    trace, on = current(), as_mask(condition)
-    if trace.scope.activity:
-        on = on & trace.scope.on
-    activity = trace.record("activity", [on.ir()], [])
-    scope = trace.open("mask")
-    scope.activity, scope.on = activity, on.copy()
-    yield scope
-    trace.close(scope)
 
 
 def edges_by_axis(edges: Edges) -> dict[int, Edge]:
@@ -476,97 +464,3 @@ def shortcut(
         trace.record("shortcut", [], [], attr)
         ops.insert(first, ops.pop())
     return cast(R, result)
-
-
-def constant(number: float, dtype: DType) -> Plane:
-    raw, word = dtype.raw, float(dtype.steps(number)) if isinstance(dtype, FixedType) else number
-    if (math.isfinite(word) or raw.kind != "float") and not raw.min <= word <= raw.max:
-        raise misuse(f"{number} does not fit in {dtype}: widen the plane with .astype()")
-    word = raw.cast(word).item()
-    value = current().record("const", [], [Type(raw, ())], word).result
-    return Plane(value, (word, word), "weak" if raw.kind == "float" else None, Type(dtype, ()))
-
-
-def check_operands(operands: Sequence[Operand]) -> None:
-    for operand in operands:
-        if isinstance(operand, Refusing):
-            operand.refuse()
-        if not isinstance(operand, (Plane, *_NUMBERS)):
-            raise misuse(
-                f"a program computes on planes and numbers, not a {type(operand).__name__}: "
-                "load host data with array.load() and pass it in"
-            )
-
-
-def in_fixed_point(operands: Sequence[Operand]) -> bool:
-    words = [operand.dtype for operand in operands if isinstance(operand, Plane)]
-    return any(word.is_fixed for word in words) and all(word.kind != "float" for word in words)
-
-
-def common_dtype(operands: Sequence[Operand]) -> DType:
-    check_operands(operands)
-    firm = [o for o in operands if isinstance(o, Plane) and o.role != "weak"]
-    weak = [o for o in operands if not isinstance(o, Plane) or o.role == "weak"]
-    strongest = rules.common_dtype([(plane.dtype, plane.bounds) for plane in firm])
-    if strongest.kind == "float" or in_fixed_point(operands):
-        return strongest
-    if any(isinstance(o, Plane | float | np.floating) for o in weak):
-        return current().real
-    numbers = [rules.number_dtype(o) for o in weak if not isinstance(o, Plane)]
-    return strongest if strongest != boolean else reduce(rules.wider, numbers, boolean)
-
-
-def as_plane(operand: Operand, dtype: DType | None = None) -> Plane:
-    """A plane of `dtype`, which is by default the operand's own."""
-    if isinstance(operand, _NUMBERS):
-        return constant(operand, dtype or common_dtype([operand]))
-    check_operands([operand])
-    return operand.astype(dtype) if dtype and dtype != operand.dtype else operand
-
-
-def as_real(plane: Plane) -> Plane:
-    return plane if plane.dtype.kind == "float" else plane.astype(current().real)
-
-
-def elementwise(name: str, *operands: Operand) -> Plane:
-    if in_fixed_point(operands):
-        return _ROUTINES["fixed_elementwise"](name, *operands)
-    dtype = common_dtype(operands)
-    role = _exact_role(name, operands, dtype)
-    if name in ("div", "sqrt", "log", "exp") and dtype.kind != "float":
-        dtype, role = current().real, None
-    elif role:
-        ranges = [o.bounds if isinstance(o, Plane) else (o, o) for o in operands]
-        dtype = rules.exact_dtype(name, ranges, int8 if role == "count" else int32)
-    args = [as_plane(operand, dtype) for operand in operands]
-    shape = rules.common_shape([arg.shape for arg in args])
-    compares = name in ("lt", "le", "eq", "ne")
-    result = emit(name, args, Type(boolean if compares else dtype, shape))
-    if role and not compares:
-        result.role = role
-    return result
-
-
-def _exact_role(name: str, operands: Sequence[Operand], dtype: DType) -> Role:
-    """Whether this is arithmetic on masks, ints and counters, which picks a type that fits."""
-    planes = [operand for operand in operands if isinstance(operand, Plane)]
-    if dtype == boolean:
-        return None if name in ("and", "or", "xor", "not", "eq", "ne") else "count"
-    roles = {"count" if plane.dtype == boolean else plane.role for plane in planes}
-    if not dtype.is_integer or not roles or not roles <= {"count", "number"}:
-        return None
-    return "number" if "number" in roles else "count"
-
-
-def as_mask(condition: Operand) -> Plane:
-    mask = as_plane(condition)
-    if mask.dtype != boolean:
-        raise misuse(f"a condition is a bool plane, not {mask.dtype}: compare it, as in x != 0")
-    return mask
-
-
-def where(condition: Operand, if_true: Operand, if_false: Operand) -> Plane:
-    """Choose for each PE. Every PE computes both values."""
-    dtype = common_dtype([if_true, if_false])
-    args = [as_plane(if_true, dtype), as_plane(if_false, dtype), as_mask(condition)]
-    return emit("where", args, Type(dtype, rules.common_shape([arg.shape for arg in args])))

@@ -14,8 +14,8 @@ from dapsim import dtypes
 from dapsim.dtypes import boolean, float32, float64, int32, int64
 from dapsim.ir import Graph, Type, Value
 from dapsim.language import rules
-from dapsim.language.inputs import Inputs
 from dapsim.language.plane import Edges, Plane, edges_by_axis
+from dapsim.language.state.inputs import Inputs
 from dapsim.language.trace import Trace, active, misuse, tracing
 from dapsim.language.tree import Form, flatten, form
 from dapsim.machine import Edge

@@ -13,17 +13,8 @@ import numpy as np
 from dapsim.dtypes import DType, RouteType, boolean, int32
 from dapsim.ir import COL, DEPTH, ROW, Type
 from dapsim.language import rules
-from dapsim.language.plane import (
-    Edges,
-    Operand,
-    Plane,
-    constant,
-    edges_by_axis,
-    emit,
-    routine,
-    shortcut,
-    where,
-)
+from dapsim.language.operands import constant, where
+from dapsim.language.plane import Edges, Operand, Plane, edges_by_axis, emit, routine, shortcut
 from dapsim.language.trace import current, misuse
 
 

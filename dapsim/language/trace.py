@@ -15,7 +15,8 @@ from dapsim.errors import ProgramError
 from dapsim.ir import OPERATIONS, Block, Op, Place, Type, Value
 from dapsim.machine import Edge
 
-_INTERNAL = {"dapsim", *(f"dapsim.{x}" for x in ("language", "library", "fast", "bits", "gpu"))}
+_FOLDERS = ("language", "language.state", "library", "fast", "bits", "gpu")
+_INTERNAL = {"dapsim", *(f"dapsim.{folder}" for folder in _FOLDERS)}
 
 
 def is_internal(frame: FrameType) -> bool:

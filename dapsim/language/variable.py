@@ -11,15 +11,8 @@ from dapsim import dtypes
 from dapsim.dtypes import DTypeSpec
 from dapsim.ir import Type, Value
 from dapsim.language.indexing import Selection
-from dapsim.language.plane import (
-    Operand,
-    Plane,
-    as_plane,
-    common_dtype,
-    is_mask,
-    switched,
-    where,
-)
+from dapsim.language.operands import as_plane, common_dtype, switched, where
+from dapsim.language.plane import Operand, Plane, is_mask
 from dapsim.language.trace import Scope, current, misuse
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.language.functions import maximum, minimum, sqrt
-from dapsim.language.plane import Plane, as_real, common_dtype, where
+from dapsim.language.operands import as_real, common_dtype, where
+from dapsim.language.plane import Plane
 
 
 class _Parts(NamedTuple):

@@ -11,16 +11,8 @@ from typing import Concatenate, ParamSpec
 import numpy as np
 
 from dapsim.dtypes import DType, boolean, float32
-from dapsim.language.plane import (
-    Operand,
-    Plane,
-    as_plane,
-    as_real,
-    constant,
-    routine,
-    shortcut,
-    where,
-)
+from dapsim.language.operands import as_plane, as_real, constant, where
+from dapsim.language.plane import Operand, Plane, routine, shortcut
 from dapsim.language.trace import misuse
 
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")

@@ -13,15 +13,8 @@ from numbers import Integral
 from dapsim import dtypes
 from dapsim.dtypes import FIXED_BITS, DType, DTypeSpec, boolean, float32
 from dapsim.language import rules
-from dapsim.language.plane import (
-    Operand,
-    Plane,
-    as_plane,
-    check_operands,
-    elementwise,
-    in_fixed_point,
-    routine,
-)
+from dapsim.language.operands import as_plane, check_operands, elementwise, in_fixed_point
+from dapsim.language.plane import Operand, Plane, routine
 from dapsim.language.trace import current, misuse
 
 LEAST_DIGITS = 24  # of a constant factor, as in a float32

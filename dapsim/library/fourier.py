@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from dapsim.dtypes import DType
 from dapsim.language.functions import minimum, zeros
-from dapsim.language.plane import Plane, as_plane, as_real, common_dtype, constant, where
+from dapsim.language.operands import as_plane, as_real, common_dtype, constant, where
+from dapsim.language.plane import Plane
 from dapsim.language.rules import axis_of, common_shape
 from dapsim.language.trace import misuse
 from dapsim.library.complex import Complex, packed

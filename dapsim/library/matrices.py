@@ -7,7 +7,8 @@ import numpy as np
 from dapsim.dtypes import boolean, float32, float64
 from dapsim.language.control import loop
 from dapsim.language.functions import zeros
-from dapsim.language.plane import Plane, common_dtype, in_fixed_point, routine
+from dapsim.language.operands import common_dtype, in_fixed_point
+from dapsim.language.plane import Plane, routine
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable
 from dapsim.library.fixed import sum_of_products

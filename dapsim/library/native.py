@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dapsim.ir import Type
-from dapsim.language.plane import Operand, Plane, as_plane, shortcut
+from dapsim.language.operands import as_plane
+from dapsim.language.plane import Operand, Plane, shortcut
 from dapsim.language.rules import folded, unfolded
 from dapsim.language.trace import misuse
 

@@ -8,7 +8,8 @@ from numbers import Integral, Real
 from dapsim.dtypes import int32, int64
 from dapsim.language.control import loop
 from dapsim.language.functions import exp, log, sqrt
-from dapsim.language.plane import Operand, Plane, as_plane, as_real, common_dtype, routine, where
+from dapsim.language.operands import as_plane, as_real, common_dtype, where
+from dapsim.language.plane import Operand, Plane, routine
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable
 

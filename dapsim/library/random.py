@@ -18,7 +18,8 @@ from dapsim import dtypes
 from dapsim.dtypes import DType, DTypeSpec, float32, int32, uint32
 from dapsim.language.control import loop
 from dapsim.language.functions import clip, coordinates, log, sqrt, zeros
-from dapsim.language.plane import Plane, as_plane, where
+from dapsim.language.operands import as_plane, where
+from dapsim.language.plane import Plane
 from dapsim.language.rules import checked_shape
 from dapsim.language.trace import misuse
 from dapsim.language.variable import Variable, variable

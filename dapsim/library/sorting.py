@@ -9,7 +9,8 @@ from types import EllipsisType
 import numpy as np
 
 from dapsim.dtypes import DType, boolean
-from dapsim.language.plane import Plane, constant, where
+from dapsim.language.operands import constant, where
+from dapsim.language.plane import Plane
 from dapsim.language.rules import axis_of
 from dapsim.library.fixed import steps
 from dapsim.library.hypercube import Hypercube, places, resized

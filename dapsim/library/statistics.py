@@ -10,7 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dapsim.dtypes import DType, float16, float32, int32, int64
-from dapsim.language.plane import Axes, Plane, as_plane, as_real, routine, where
+from dapsim.language.operands import as_plane, as_real, where
+from dapsim.language.plane import Axes, Plane, routine
 from dapsim.language.rules import axis_of
 from dapsim.library.hypercube import places
 from dapsim.library.native import checked_array, natively

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from dapsim.dtypes import DType, boolean, float32
 from dapsim.language.control import loop
 from dapsim.language.functions import full, zeros
-from dapsim.language.plane import Operand, Plane, as_plane, shortcut, where
+from dapsim.language.operands import as_plane, where
+from dapsim.language.plane import Operand, Plane, shortcut
 from dapsim.language.rules import sum_dtype
 from dapsim.language.trace import misuse
 from dapsim.language.variable import variable

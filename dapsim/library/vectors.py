@@ -14,7 +14,8 @@ import numpy as np
 from dapsim.ir import COL, Type
 from dapsim.language import indexing, shapes
 from dapsim.language.functions import coordinates, zeros
-from dapsim.language.plane import Axes, Edges, Operand, Plane, edges_by_axis, routine, where
+from dapsim.language.operands import where
+from dapsim.language.plane import Axes, Edges, Operand, Plane, edges_by_axis, routine
 from dapsim.language.rules import Long, axis_of, sum_dtype
 from dapsim.language.trace import current, misuse
 from dapsim.language.variable import variable

@@ -9,7 +9,8 @@ import dapsim as dap
 from dapsim.costs import Charge, price
 from dapsim.dtypes import DType, DTypeSpec
 from dapsim.ir import ELEMENTWISE
-from dapsim.language.plane import Plane, elementwise
+from dapsim.language.operands import elementwise
+from dapsim.language.plane import Plane
 from dapsim.machine import Machine, Mapping
 from dapsim.micro.lowering import MAX_LENGTH
 

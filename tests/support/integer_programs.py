@@ -5,7 +5,7 @@ import random
 from random_programs import BINARY, DEPTH, Case, Writer
 
 import dapsim as dap
-from dapsim.language.plane import elementwise
+from dapsim.language.operands import elementwise
 
 
 class IntegerWriter(Writer):

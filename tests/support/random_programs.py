@@ -13,7 +13,7 @@ import samples
 from oracle import oracle_array
 
 import dapsim as dap
-from dapsim.language.plane import elementwise
+from dapsim.language.operands import elementwise
 
 FLOATS = (dap.float16, dap.float24, dap.float32, dap.float64)
 UNARY = {"bool": ["not"], "int": ["neg", "abs", "not"], "float": ["neg", "abs", "sqrt"]}

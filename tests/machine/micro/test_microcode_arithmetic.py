@@ -10,7 +10,7 @@ import samples
 from oracle import PLAIN, oracle_array
 
 import dapsim as dap
-from dapsim.language.plane import elementwise
+from dapsim.language.operands import elementwise
 
 FLOATS = [dap.float16, dap.float24, dap.float32, dap.float64]
 COMPARISONS = ["lt", "le", "eq", "ne", "min", "max"]

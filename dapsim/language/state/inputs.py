@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from dapsim.language.host import MISSING, PLAIN, Globals, Snapshot, contents, same
 from dapsim.language.plane import Plane
+from dapsim.language.state.host import MISSING, PLAIN, Globals, Snapshot, contents, same
 
 
 class Inputs:

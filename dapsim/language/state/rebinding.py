@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 
 from dapsim.errors import ProgramError
 from dapsim.ir import Place
-from dapsim.language import bytecode
-from dapsim.language.host import MISSING, PLAIN, Slot, Snapshot, same
 from dapsim.language.plane import Plane
+from dapsim.language.state import bytecode
+from dapsim.language.state.host import MISSING, PLAIN, Slot, Snapshot, same
 from dapsim.language.trace import Refusing, Scope, current, is_internal, misuse, why_stale
 from dapsim.language.variable import Cell, Variable
 

@@ -1,0 +1,1 @@
+"""Watches Python's own state, which a trace cannot record."""
