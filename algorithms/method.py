@@ -44,7 +44,7 @@ class Setting:
 
     def chosen(self, text: Any) -> Any:
         """The choice that some text spells, such as a number on a command line."""
-        return {str(choice): choice for choice in self.among}.get(str(text), text)
+        return next((choice for choice in self.among if text in (choice, str(choice))), text)
 
     def checked(self, name: str, value: Any) -> Any:
         if value is None or isinstance(value, Penalty):

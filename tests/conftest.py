@@ -45,6 +45,13 @@ def tmp_path(tmp_path_factory):
     return tmp_path_factory.mktemp("t")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def earlier_objects_frozen():
+    """Or each full collection would search all the microcode that earlier modules have cached."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def no_collector_callbacks():
     """Python discards a Ctrl-C that lands in one, and hypothesis and JAX each register one."""
