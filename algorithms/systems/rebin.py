@@ -128,12 +128,15 @@ class _Edges:
 
 def load_rebin(array: dap.Array, held: HeldViews, plan: Discretization, dtype: dap.DType) -> Rebin:
     geometry = held.geometry
-    shape = (len(held), max(plan.line_length + 3, geometry.bins))
-    bins, columns = np.arange(geometry.bins), np.arange(shape[1])
+    bins = np.arange(geometry.bins)
     edges, word = _Edges(held, plan, bins), table_word(dtype, WEIGHT)
     # The routes reach as far as any view needs, so that all subsets have the same word types.
     ends = _Edges(HeldViews(geometry), plan, bins[[0, -1]]).anchor_offsets
     low, high = int(ends.min()), int(ends.max())
+    # A bin that overlaps a line's last cells has its anchor past the end. Most detectors have none.
+    beyond = min(max(geometry.bins + high - plan.line_length, 0), 3)
+    shape = (len(held), max(plan.line_length + beyond, geometry.bins))
+    columns = np.arange(shape[1])
 
     def at_anchors(values: Floats | float) -> Floats:
         """One value for each bin, laid out along the cells."""
