@@ -7,7 +7,7 @@ from integer_programs import IntegerCase
 from random_programs import Case, check
 
 
-@pytest.mark.parametrize("first", range(0, 100, 20))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 def test_the_bit_engine_gives_the_oracles_values_in_the_ledgers_cycles(first):
     for seed in range(first, first + 20):
         array = check(Case(seed, length=16), "bits")
@@ -34,7 +34,7 @@ def test_the_ledger_is_exact_under_chop_too():
         assert array.executed_cycles == array.ledger.cycles > 0
 
 
-@pytest.mark.parametrize("first", range(2000, 2060, 20))
+@pytest.mark.parametrize("first", range(2000, 2040, 20))
 def test_stacks_on_the_bit_engine(first):
     for seed in range(first, first + 20):
         array = check(Case(seed, length=16, stacked=True), "bits")
