@@ -22,6 +22,8 @@ Image = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 Views = Sequence[int] | Indices | None
 
+GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread out evenly
+
 MAX_SIDE = 8192  # pixels along an image's side, views, or bins
 MAX_PIXELS = MAX_SIDE**2
 MAX_VOXELS = 1 << 28  # in a volume, and counts in its data: 512 x 512 x 1,024

@@ -51,8 +51,8 @@ class _Counter:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._steering = _steering(graph)
         self._open = {op: k for k, op in enumerate(graph.tallied) if op.body}
+        self._steering = _steering(graph) if self._open else set()
         self.tallies = np.array([0 if op.body else -1 for op in graph.tallied], np.int64)
 
     def __call__(self, planes: Sequence[Any], scalars: Sequence[float]) -> Sequence[Any]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from dapsim.algorithms.method import Method
 from dapsim.algorithms.penalties.convexity import check_convexity
-from dapsim.algorithms.problem import Identity, Image, ParallelBeam, Problem, System
+from dapsim.algorithms.problem import GOLDEN, Identity, Image, ParallelBeam, Problem, System
 
 SUBSETS = (8, 10, 9, 7, 6, 5, 4, 3, 2)  # by preference
 FEWEST_VIEWS = 4  # in a subset; fewer give too noisy a step
@@ -25,7 +25,6 @@ PASSES = 2  # over the subsets, between snapshots
 FIRST_PASS_FRICTION, FRICTION, LEAST_FRICTION, MOST_FRICTION = 0.4, 0.25, 0.02, 0.5
 EASING = 0.6  # the factor on friction while the image keeps moving one way
 STRAIGHT, WANDERING = 0.6, 0.2  # cosines of the angle between two iterations' moves
-GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 Snapshot = Any  # an image `x`, with what a pass over all the data found there

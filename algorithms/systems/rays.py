@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import dapsim as dap
-from dapsim.algorithms.problem import Floats
+from dapsim.algorithms.problem import GOLDEN, Floats
 from dapsim.algorithms.systems.diffusion import Index
 from dapsim.algorithms.systems.discretization import Discretization
 from dapsim.algorithms.systems.ray_paths import RayPaths
@@ -33,8 +33,6 @@ from dapsim.algorithms.systems.words import (
     sum_word,
     table_word,
 )
-
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Window(NamedTuple):
@@ -153,6 +151,7 @@ class Beam:
 def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType) -> Rays:
     plan, slices, sides = paths.plan, paths.slices, paths.sides
     edges, last = np.where(sides > 0, plan.size - 1, 0), plan.band - 1
+    part = table_word(dtype, POSITION, below=1 / 2)
     return Rays(
         plan,
         slices,
@@ -160,7 +159,7 @@ def load_rays(array: dap.Array, paths: RayPaths, dtype: dap.DType) -> Rays:
         load_whole_numbers(
             array, paths.rows + plan.size * paths.held.transposed, 2 * plan.size - 1
         ),
-        load_table(array, abs(paths.parts), table_word(dtype, POSITION, below=1 / 2)),
+        load_table(array, part.cast(abs(paths.parts)), part),
         load_whole_numbers(array, edges, plan.size - 1),
         load_slide(array, -sides, (-1, 1)),
         load_slide(array, sides, (-1, 1)),
@@ -174,7 +173,7 @@ def load_losses(array: dap.Array, losses: Floats, dtype: dap.DType) -> dap.Plane
     """Fixed point rounds each row differently, or a uniform body's errors would add up."""
     word = table_word(dtype, LOSS)
     if word.is_fixed:
-        dither = np.arange(len(losses))[:, None, None] * _GOLDEN % 1
+        dither = np.arange(len(losses))[:, None, None] * GOLDEN % 1
         losses = word.cast(losses + (dither - 0.5) * word.epsilon)
     return array.load(losses, word, "attenuation map")
 
@@ -184,10 +183,11 @@ def load_absorber(
 ) -> Absorber:
     held, size = paths.held, paths.plan.size
     boundaries = paths.rows + held.camera_below + (size + 1) * held.transposed
+    scale = table_word(dtype, WEIGHT - 1)
     return Absorber(
         losses,
         load_whole_numbers(array, boundaries, 2 * size + 1),
-        load_table(array, paths.loss_scales(typical), table_word(dtype, WEIGHT - 1)),
+        load_table(array, scale.cast(paths.loss_scales(typical)), scale),
         load_slide(array, paths.steps, (-1, 1)),
         load_slide(array, -paths.detours, (-1, 1)),
     )

@@ -44,7 +44,7 @@ def entry(table: dap.Plane, view: dap.Plane, k: Index) -> dap.Plane:
 
 def load_table(array: dap.Array, values: Indices | Floats, word: dap.DType) -> dap.Plane:
     """A stack with a row for each view, since choosing a plane of a stack costs nothing."""
-    return array.load(word.cast(values[:, None]), word, "ray tables")
+    return array.load(values[:, None], word, "ray tables")
 
 
 def load_whole_numbers(array: dap.Array, values: Indices, most: int) -> dap.Plane:

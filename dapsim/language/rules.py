@@ -25,6 +25,7 @@ from dapsim.dtypes import (
 )
 from dapsim.ir import Type
 from dapsim.language.trace import misuse
+from dapsim.tuning.ranges import holds, shortest
 
 Bounds = tuple[float, float]
 
@@ -66,11 +67,10 @@ def step_range(word: DType, point: int) -> tuple[int, int]:
 
 def fixed_holding(steps: Sequence[int], point: int) -> DType:
     """The shortest fixed-point word that holds these numbers of steps."""
-    signed = min(steps) < 0
-    bits = max(max(max(n, ~n).bit_length() for n in steps) + signed, 1)
-    if bits > FIXED_BITS:
+    if not any(holds(DType(kind, FIXED_BITS), steps) for kind in ("int", "uint")):
         raise misuse(TOO_LONG)
-    return fixed(bits - point, point, signed)
+    raw = shortest(*steps)
+    return fixed(raw.bits - point, point, signed=raw.kind == "int")
 
 
 def common_dtype(planes: Sequence[tuple[DType, Bounds]]) -> DType:
@@ -176,7 +176,7 @@ def exact_dtype(name: str, operands: Sequence[Bounds], least: DType) -> DType:
 def bounds(name: str, operands: Sequence[Bounds], dtype: DType, attr: Any = None) -> Bounds:
     """An interval that holds an integer operation's result. It proves indices safe."""
     ends = reach(name, operands, attr)
-    if not ends or min(ends) < dtype.min or max(ends) > dtype.max:
+    if not ends or not holds(dtype, ends):
         return dtype.min, dtype.max
     return min(ends), max(ends)
 

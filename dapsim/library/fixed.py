@@ -16,6 +16,7 @@ from dapsim.language import rules
 from dapsim.language.operands import as_plane, check_operands, elementwise, in_fixed_point
 from dapsim.language.plane import Operand, Plane, routine
 from dapsim.language.trace import current, misuse
+from dapsim.tuning.ranges import holds
 
 LEAST_DIGITS = 24  # of a constant factor, as in a float32
 
@@ -28,7 +29,7 @@ def steps(x: Plane) -> Plane:
     return x.astype("uint1") if x.dtype == boolean else x.view(x.dtype.raw)
 
 
-def from_steps(count: Plane, point: int, like: Sequence[DType] = ()) -> Plane:
+def from_steps(count: Plane, point: int, like: Sequence[DType]) -> Plane:
     """With `point` fraction bits, and no fewer whole bits than it needs or than `like` have."""
     low, high = map(int, count.bounds)
     ends = [end for word in like for end in rules.step_range(word, point)]
@@ -165,6 +166,6 @@ def _exact(name: str, *counts: Plane | int) -> Plane:
 
 def _holding(ends: Sequence[float]) -> DType:
     for word in _HOST_WORDS:
-        if word.min <= min(ends) and max(ends) <= word.max:
+        if holds(word, ends):
             return word
     raise misuse(rules.TOO_LONG)

@@ -36,7 +36,7 @@ def whole(dtype: DType) -> Range:
     return int(dtype.min), int(dtype.max)
 
 
-def holds(dtype: DType, ends: Sequence[int]) -> bool:
+def holds(dtype: DType, ends: Sequence[float]) -> bool:
     return dtype.min <= min(ends) and max(ends) <= dtype.max
 
 

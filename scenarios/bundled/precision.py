@@ -40,7 +40,7 @@ def run(settings: Settings) -> Outcome:
     for word in sorted({*settings.precisions, settings.precision}, key=str):
         runs[word], curves[word] = _tracked(settings, problem, truth, word)
     baseline = runs[settings.precision].result.image
-    hot = _with_hot_spot(settings, [*runs]) if settings.hot_spot else {}
+    hot = _with_hot_spot(settings, settings.hot_spot, [*runs]) if settings.hot_spot else {}
     rows: list[Row] = []
     for bits, done in runs.items():
         result = done.result
@@ -56,9 +56,9 @@ def run(settings: Settings) -> Outcome:
                 "memory_bits_per_pe": result.ledger.memory.bits,
             }
         )
-    for usual in (row for row in rows if row["bits"] == 32):
+    if 32 in runs:
         for row in rows:
-            row["speed_up"] = usual["cycles_per_iteration"] / row["cycles_per_iteration"]
+            row["speed_up"] = runs[32].result.cycles_per_iteration / row["cycles_per_iteration"]
     return Outcome(
         rows,
         keys=("bits",),
@@ -68,10 +68,12 @@ def run(settings: Settings) -> Outcome:
     )
 
 
-def _with_hot_spot(settings: Settings, precisions: list[int | str]) -> dict[int | str, float]:
+def _with_hot_spot(
+    settings: Settings, contrast: float, precisions: list[int | str]
+) -> dict[int | str, float]:
     """Each one's rounding error, when four pixels far outshine the mean of the phantom's body."""
     activity, size = settings.body().activity.copy(), settings.size
-    level = (settings.hot_spot or 1) * activity[activity > 0].mean()
+    level = contrast * activity[activity > 0].mean()
     activity[size // 3 :, size // 2 :][:2, :2] = level
     scan = (settings.counts, settings.background, settings.seed)
     problem, _ = phantoms.simulate(settings.system(), activity, *scan)
