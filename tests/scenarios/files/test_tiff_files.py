@@ -129,7 +129,10 @@ def test_a_stack_that_is_not_all_there_is_refused(tmp_path):
 
 def test_a_table_of_greys_holds_the_values(tmp_path):
     gray = (SCENE // 40).astype("u1") * 9
-    Image.fromarray(gray).quantize(64).save(tmp_path / "a.tif")
+    levels = np.unique(gray)
+    image = Image.fromarray(np.searchsorted(levels, gray).astype("u1"))
+    image.putpalette(levels.repeat(3).tobytes())
+    image.save(tmp_path / "a.tif")
     np.testing.assert_array_equal(read(tmp_path / "a.tif").values, gray)
 
 
