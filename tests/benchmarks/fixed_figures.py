@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 from clock import per_iteration
 from rays import relative, torso
+from spoiled_scans import pet_scan
 
 from dapsim.algorithms.em.reconstruct import estimate, reconstruct
 from dapsim.algorithms.method import Method
@@ -79,6 +80,7 @@ SCANS = {
     "blur, 2% of stray counts": lambda: scan(blur=BLUR, stray=0.02),
     "100:1": lambda: scan(spot=100),
     "100:1, PET": lambda: scan(spot=100, modality="pet"),
+    "PET, 50 cm wide": lambda: (pet_scan(brain(64).activity, 50, 1e7)[0], ...),
     "1,000:1": lambda: scan(spot=1000, counts=3e6),
     "10,000:1": lambda: scan(spot=10**4, counts=3e7),
     "torso 64x64x64, blur": lambda: scan(slices=64, blur=BLUR, counts=2e7),

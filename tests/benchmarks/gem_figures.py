@@ -8,7 +8,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 from objectives import CONVEX, EDGES, optimum, scan
-from spoiled_scans import SPOILERS, Scan
+from spoiled_scans import SPOILERS, Scan, pet_scan
 
 import dapsim as dap
 from dapsim.algorithms import Method, estimate, reconstruct, with_defaults
@@ -68,23 +68,40 @@ def penalties():
         }
 
 
+def over_the_best(problem, truth):
+    chosen = reconstruct(problem)
+    others = (
+        reconstruct(problem, Method("divergence", chosen.method.weight * factor))
+        for factor in 2 ** np.arange(-3, 3.1, 0.5)
+    )
+    best = min(relative_error(other.image, truth) for other in others)
+    return relative_error(chosen.image, truth) / best
+
+
 def weights():
     """The default weight's error over the best weight's, at worst in three scans."""
     for phantom in ("brain", "rods", "piecewise"):
         row = {"phantom": phantom}
         for counts in (1e4, 1e5, 1e6):
-            excesses = []
-            for seed in range(3):
-                problem, truth = scan(64, counts, phantom, seed=10 + seed)
-                chosen = reconstruct(problem)
-                others = (
-                    reconstruct(problem, Method("divergence", chosen.method.weight * factor))
-                    for factor in 2 ** np.arange(-3, 3.1, 0.5)
-                )
-                best = min(relative_error(other.image, truth) for other in others)
-                excesses.append(relative_error(chosen.image, truth) / best)
-            row[f"{counts:.0e} counts"] = max(excesses)
+            scans = (scan(64, counts, phantom, seed=10 + seed) for seed in range(3))
+            row[f"{counts:.0e} counts"] = max(over_the_best(*drawn) for drawn in scans)
         yield row
+
+
+def pet():
+    """The same for PET, at worst over three totals of counts: with no randoms, and with 50%."""
+    bodies = {name: phantoms.phantom(name, 64) for name in ("brain", "rods", "piecewise")}
+    bodies |= {"chest": phantoms.ellipses(64, CHEST), "abdomen": phantoms.ellipses(64, ABDOMEN)}
+
+    def worst(body, width, randoms):
+        scans = (pet_scan(body.activity, width, counts, randoms) for counts in (3e4, 3e5, 3e6))
+        return f"{max(over_the_best(*drawn) for drawn in scans):.2f}"
+
+    for name, body in bodies.items():
+        yield {"body": name} | {
+            f"{width} cm": f"{worst(body, width, 0)}, {worst(body, width, 0.5)}"
+            for width in (20, 35, 50)
+        }
 
 
 def spoilers():
@@ -128,6 +145,6 @@ def words():
 
 
 if __name__ == "__main__":
-    for section in (penalties, weights, spoilers, words):
+    for section in (penalties, weights, pet, spoilers, words):
         if section.__name__ in sys.argv or len(sys.argv) == 1:
             print(section.__doc__, table_text(list(section())), "", sep="\n", flush=True)

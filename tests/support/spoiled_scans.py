@@ -42,6 +42,19 @@ class Scan:
         return self.rng.poisson(mean * times * self.counts / mean.sum()), outside > CLEARANCE
 
 
+def pet_scan(activity, width, counts, randoms=0):
+    """PET of a body of water, `width` cm across, and its truth. It may be a volume."""
+    water, size = ndimage.binary_fill_holes(activity > 0, axes=(-2, -1)), activity.shape[-1]
+    across = np.ptp(np.nonzero(water)[-1]) + 1
+    slices = len(activity) if activity.ndim == 3 else None
+    geometry = Geometry(size, size, size, 180, pixel_size=10 * width / across, slices=slices)
+    camera = ParallelBeam(geometry, 0.096 * water, modality="pet")
+    mean = operator(camera).forward(activity)
+    scale, background = counts / mean.sum(), randoms * counts / mean.size
+    drawn = np.random.default_rng(0).poisson(scale * mean + background)
+    return Problem(camera, drawn, background), scale * activity
+
+
 def _hot_spot(*disc):
     def spoil(scan):
         counts, clear = scan.spot(*disc)

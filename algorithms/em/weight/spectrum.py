@@ -39,7 +39,7 @@ class _Body(NamedTuple):
     variance: float  # of all the net counts together
     efficiency: float
     height: float  # a typical bin's net counts, among the bins that see the object
-    exposure: float  # the same with its background
+    exposure: float  # their variance, with the background's, if the counts are Poisson
 
 
 def spectra(survey: Survey, shifts: Sequence[Shift]) -> list[Spectrum]:
@@ -62,7 +62,9 @@ def _spectrum(scans: Sequence[Scan], shifts: Sequence[Shift], dispersion: float)
     total, variance = net.sum(), dispersion * sum(scan.variance.sum() for scan in scans)
     height = max((np.sum(net**2) - variance) / total, total / net.size)
     background = np.mean([scan.background for scan in scans])
-    body = _Body(net, variance, scans[0].efficiency, height, height + background)
+    dimming = np.average([scan.dimming for scan in scans], weights=net.sum(axis=(1, 2)))
+    exposure = (height + background / dimming) / dimming
+    body = _Body(net, variance, scans[0].efficiency, height, exposure)
     if isinstance(system := scans[0].system, ParallelBeam):
         survival = _survival(system, [scan.attenuation for scan in scans])
         spectrum = _of_projections(system, body, shifts, survival)
@@ -125,8 +127,7 @@ def _survival(system: ParallelBeam, maps: Sequence[Floats | None]) -> float:
     if not sums:
         return 1.0
     paths = np.concatenate(sums) * system.geometry.millimeters / 10
-    escaping = paths * np.exp(-paths) if system.modality == "pet" else -np.expm1(-paths)
-    return float(escaping.sum() / paths.sum())
+    return float(-np.expm1(-paths).sum() / paths.sum())
 
 
 def _transfer(system: ParallelBeam, f: Floats, axial: Floats) -> Floats | float:

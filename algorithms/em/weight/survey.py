@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
 SMOOTHING = np.hanning(9)[1:-1]
 CHI_SQUARE_QUARTILE = 0.1015  # a quarter of a unit normal's squares lie below it
 NOISE_SAMPLE = 250_000  # bins, which measure the noise within a few percent
+OPAQUE = 20  # mean free paths: two metres of water in PET
 
 
 class Scan(NamedTuple):
@@ -33,10 +35,11 @@ class Scan(NamedTuple):
     """
 
     system: System
-    attenuation: Floats | None
+    attenuation: Floats | None  # in SPECT
     net: Floats
     variance: Floats  # if the counts are Poisson
     efficiency: float
+    dimming: float  # the efficiency of the bins that see the body, as a fraction of that one
     background: float  # in a mean bin
     step: float  # the least difference between two counts
     faults: Floats  # what wild counts and faulty pixels of the detector add to each bin
@@ -58,14 +61,31 @@ def dispersion(problems: Sequence[Problem]) -> float:
 
 def _scans(problem: Problem) -> Iterator[Scan]:
     system, shape = problem.system, problem.counts.shape
-    given = problem.counts, smooth_background(problem), problem.efficiency
+    efficiencies, maps = _losses(problem)
+    given = problem.counts, smooth_background(problem), efficiencies
     per_bin = [np.broadcast_to(part, shape).reshape(shape[0], -1, shape[-1]) for part in given]
     efficiency = float(per_bin[2].mean(where=per_bin[2] > 0))
-    maps = system.attenuation if isinstance(system, ParallelBeam) else None
     for k in range(per_bin[0].shape[1]):
         counts, background, efficiencies = (part[:, k] for part in per_bin)
         attenuation = None if maps is None else maps.reshape(-1, *maps.shape[-2:])[k]
         yield _scan(system, counts, background, efficiencies, efficiency, attenuation)
+
+
+def _losses(problem: Problem) -> tuple[Floats, Floats | None]:
+    """Each bin's efficiency, and SPECT's attenuation map.
+
+    PET's attenuation counts as efficiency, or each view's bright rim would pass for fine detail.
+    """
+    system, efficiencies = problem.system, problem.efficiency
+    if not isinstance(system, ParallelBeam) or (mu := system.attenuation) is None:
+        return efficiencies, None
+    if system.modality == "spect":
+        return efficiencies, mu
+    from dapsim.algorithms.reference.systems import operator  # scipy is slow to import
+
+    clear = operator(replace(system, attenuation=None, blur=None))
+    paths = clear.forward(mu * system.geometry.millimeters / 10)
+    return efficiencies * np.exp(-np.minimum(paths, OPAQUE)), None
 
 
 def _scan(
@@ -91,8 +111,12 @@ def _scan(
     step = np.diff(np.unique(recorded[kept])).min(initial=np.inf)
     body, variance = bridged(net, ~kept), counts * even * kept
     faults = (net - body) * (faults & ~hot)
+    lit = np.maximum(body, 0) * ~dead
+    dimming = np.average(efficiencies / efficiency, weights=lit) if lit.any() else 1
     level, has_hot_spot = background.mean(), bool(hot.any())
-    return Scan(system, attenuation, body, variance, efficiency, level, step, faults, has_hot_spot)
+    return Scan(
+        system, attenuation, body, variance, efficiency, dimming, level, step, faults, has_hot_spot
+    )
 
 
 def _dispersion(scans: Sequence[Scan]) -> tuple[float, bool]:

@@ -1,11 +1,13 @@
 """The defaults on scans with faults, hot spots and a measured background."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
-from spoiled_scans import SPOILERS, Scan
+from spoiled_scans import SPOILERS, Scan, pet_scan
 
 from dapsim.algorithms import (
     Convolution,
@@ -19,6 +21,8 @@ from dapsim.algorithms import (
 )
 from dapsim.algorithms.em.background import smooth_background, with_smooth_background
 from dapsim.algorithms.em.weight.survey import dispersion
+from dapsim.algorithms.solve import relative_error
+from dapsim.algorithms.systems import project
 from dapsim.scenarios import phantoms
 
 SCAN = Scan(phantoms.brain(48), 1e5)
@@ -44,6 +48,27 @@ def test_a_spoiled_slice_gets_nearly_the_best_weight_for_its_body(spoiler):
         for factor in (1 / 8, 1 / 2, 1, 2, 8)
     }
     assert errors[1] < 1.15 * min(errors.values())
+
+
+@pytest.mark.parametrize(("name", "randoms"), [("piecewise", 0), ("rods", 0.5)])
+def test_pet_of_a_wide_body_gets_nearly_the_best_weight(name, randoms):
+    problem, truth = pet_scan(phantoms.phantom(name, 48).activity, 40, 3e5, randoms)
+    weight = chosen(problem).weight
+    errors = {
+        factor: relative_error(reconstruct(problem, Method(weight=weight * factor)).image, truth)
+        for factor in (1 / 8, 1 / 2, 1, 2, 8)
+    }
+    assert errors[1] < 1.15 * min(errors.values())
+
+
+@pytest.mark.parametrize("slices", [(), (3,)])
+def test_pet_gets_one_weight_whether_its_attenuation_is_a_map_or_efficiencies(slices):
+    activity = np.broadcast_to(phantoms.rods(48).activity, (*slices, 48, 48))
+    problem, _ = pet_scan(activity, 40, 3e5, randoms=0.5)
+    clear, mu = replace(problem.system, attenuation=None), problem.system.attenuation
+    survival = np.exp(-project(clear, mu) * clear.geometry.pixel_size / 10)
+    factors = Problem(clear, problem.counts, problem.background, survival)
+    assert chosen(factors).weight == pytest.approx(chosen(problem).weight, rel=0.1)
 
 
 @pytest.mark.parametrize("spoiler", [name for name in SPOILERS if name != "truncation"])
