@@ -8,6 +8,7 @@ from scipy import ndimage
 from dapsim.algorithms import Geometry, ParallelBeam, Problem
 from dapsim.algorithms.reference.systems import operator
 from dapsim.algorithms.systems.views import view_angles
+from dapsim.scenarios.phantoms import simulate
 
 CLEARANCE = 4  # pixels between a spoiler and the part of the body that is judged
 
@@ -49,10 +50,7 @@ def pet_scan(activity, width, counts, randoms=0):
     slices = len(activity) if activity.ndim == 3 else None
     geometry = Geometry(size, size, size, 180, pixel_size=10 * width / across, slices=slices)
     camera = ParallelBeam(geometry, 0.096 * water, modality="pet")
-    mean = operator(camera).forward(activity)
-    scale, background = counts / mean.sum(), randoms * counts / mean.size
-    drawn = np.random.default_rng(0).poisson(scale * mean + background)
-    return Problem(camera, drawn, background), scale * activity
+    return simulate(camera, activity, counts * (1 + randoms), randoms / (1 + randoms))
 
 
 def _hot_spot(*disc):
